@@ -20,6 +20,9 @@ use crate::runtime::{crd::Crd, discovery::Kind, meta::null_as_default};
 /// setting, so it is not under `levee.dev/`, where earlier releases refuse every unknown key.
 pub const RECOUNT: &str = "status.levee.dev/recount";
 
+/// Names the BudgetPolicy that made a budget.
+pub const POLICY_LABEL: &str = "levee.dev/policy";
+
 pub const BUDGETS: Kind = Kind {
     group: "policy.kruise.io",
     versions: &["v1beta1", "v1alpha1"],
@@ -66,7 +69,7 @@ pub struct Metadata {
     #[serde(skip_serializing_if = "Option::is_none")]
     generate_name: Option<String>,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
-    labels: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
@@ -195,5 +198,6 @@ pub fn crd() -> anyhow::Result<CustomResourceDefinition> {
         .column("Desired", "integer", ".status.desiredAvailable")
         .column("Total", "integer", ".status.totalReplicas")
         .column("Age", "date", ".metadata.creationTimestamp")
+        .column("Mode", "string", ".status.mode")
         .build())
 }

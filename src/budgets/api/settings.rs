@@ -11,6 +11,10 @@ use crate::runtime::{
 pub const MODE: &str = "levee.dev/mode";
 pub const TOPOLOGY_KEY: &str = "levee.dev/topology-key";
 pub const UNREADY_PODS: &str = "levee.dev/unready-pods";
+pub const ROLLOUTS: &str = "levee.dev/rollouts";
+pub const EXEMPT_USERS: &str = "levee.dev/exempt-users";
+pub const WHEN_DOWN: &str = "levee.dev/when-down";
+const KNOWN: [&str; 6] = [MODE, TOPOLOGY_KEY, UNREADY_PODS, ROLLOUTS, EXEMPT_USERS, WHEN_DOWN];
 const OPERATIONS: &str = "kruise.io/pub-protect-operations";
 const TOTAL: &str = "pub.kruise.io/protect-total-replicas";
 
@@ -26,6 +30,12 @@ pub struct BudgetSettings {
     pub topology_key: Option<String>,
     /// Whether a Running pod that is not Ready may go only while the budget is met.
     pub guards_unready: bool,
+    /// Whether a pod's own built-in controller is counted and never held.
+    pub frees_rollouts: bool,
+    /// Further callers that are counted and never held.
+    pub exempt_users: Vec<String>,
+    /// Whether requests pass while levee does not answer.
+    pub admits_when_down: bool,
     /// What is wrong with the budget, if anything. The other fields then hold their best reading.
     pub fault: Option<String>,
 }
@@ -137,7 +147,10 @@ impl BudgetSettings {
             true => Ok(key.to_owned()),
             false => Err(format!("{key:?} is not a node label key such as topology.kubernetes.io/zone")),
         });
-        const KNOWN: [&str; 3] = [MODE, TOPOLOGY_KEY, UNREADY_PODS];
+        let frees_rollouts = faults.annotation(annotations, ROLLOUTS, |how| either(how, "paced", "free"));
+        let exempt_users = faults.annotation(annotations, EXEMPT_USERS, users);
+        let admits_when_down =
+            faults.annotation(annotations, WHEN_DOWN, |what| either(what, "refuse", "admit"));
         for key in
             annotations.keys().filter(|key| key.starts_with("levee.dev/") && !KNOWN.contains(&key.as_str()))
         {
@@ -154,6 +167,9 @@ impl BudgetSettings {
             audit: audit.unwrap_or(false),
             topology_key,
             guards_unready: guards_unready.unwrap_or(false),
+            frees_rollouts: frees_rollouts.unwrap_or(false),
+            exempt_users: exempt_users.unwrap_or_default(),
+            admits_when_down: admits_when_down.unwrap_or(false),
             fault: (!faults.0.is_empty()).then(|| clip(&faults.0.join("; "), 800)),
         }
     }
@@ -219,6 +235,15 @@ fn operations<'a>(names: impl Iterator<Item = &'a str>) -> Result<BTreeSet<Opera
             .ok_or_else(|| format!("{name:?} is not one of DELETE, EVICT, UPDATE and RESIZE"))
     };
     names.map(str::trim).filter(|name| !name.is_empty()).map(named).collect()
+}
+
+/// Names are compared exactly, as Kubernetes does. A line break parts them too, as in a YAML block.
+fn users(list: &str) -> Result<Vec<String>, String> {
+    let user = |name: &str| match name.contains('*') {
+        true => Err(format!("{name:?} is not a whole name, such as system:serviceaccount:NAMESPACE:NAME")),
+        false => Ok(name.to_owned()),
+    };
+    list.split([',', '\n']).map(str::trim).filter(|name| !name.is_empty()).map(user).collect()
 }
 
 fn replicas(text: &str) -> Result<u32, String> {

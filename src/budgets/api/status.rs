@@ -47,6 +47,12 @@ pub struct Status {
     /// Owners that the count depends on and that levee cannot read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unreadable_owners: Vec<UnreadableOwner>,
+    /// enforce or audit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<String>,
+    /// What the budget has refused, and what it would have refused in audit mode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusals: Option<Refusals>,
     /// Ready says whether the budget can be counted, and DisruptionAllowed whether it has room.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -65,6 +71,30 @@ pub struct Condition {
     pub message: String,
     /// When status last changed.
     pub last_transition_time: String,
+}
+
+/// A summary over all replicas. It leaves out dry runs, and causes that pass within seconds.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema, PartialEq, Eq, Hash)]
+pub struct Refusals {
+    /// When a replica last added to it.
+    pub updated: String,
+    /// Up to 20, the latest first.
+    pub tallies: Vec<RefusalTally>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema, PartialEq, Eq, Hash)]
+#[serde(rename_all = "camelCase")]
+pub struct RefusalTally {
+    /// The user who asked.
+    pub caller: String,
+    /// DELETE, EVICT, UPDATE or RESIZE.
+    pub operation: String,
+    /// The requests were admitted, because the budget was in audit mode.
+    pub audited: bool,
+    /// How many requests there were. Each retry counts.
+    pub count: u32,
+    /// When the last one was made.
+    pub last_time: String,
 }
 
 /// The size of one owner's pods, where no watched workload gives it.
@@ -104,6 +134,9 @@ impl Status {
     pub fn pruned_like(mut self, stored: &Self) -> Self {
         if stored.conditions.is_empty() {
             (self.conditions, self.disrupted_domain) = Default::default();
+        }
+        if stored.mode.is_none() {
+            (self.mode, self.refusals) = (None, None);
         }
         if stored.remembered_sizes.is_none()
             && (self.remembered_sizes.is_some() || stored.conditions.is_empty())

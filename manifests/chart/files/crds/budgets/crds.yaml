@@ -33,6 +33,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.mode
+      name: Mode
+      type: string
     name: v1beta1
     schema:
       openAPIV3Schema:
@@ -264,6 +267,10 @@ spec:
                   type: string
                 description: Admitted deletes and evictions, by pod, with the time of admission.
                 type: object
+              mode:
+                description: enforce or audit.
+                nullable: true
+                type: string
               observedGeneration:
                 description: The generation of the spec that was counted.
                 format: int64
@@ -273,6 +280,46 @@ spec:
                 description: The last value of the annotation status.levee.dev/recount that was acted on.
                 nullable: true
                 type: string
+              refusals:
+                description: What the budget has refused, and what it would have refused in audit mode.
+                nullable: true
+                properties:
+                  tallies:
+                    description: Up to 20, the latest first.
+                    items:
+                      properties:
+                        audited:
+                          description: The requests were admitted, because the budget was in audit mode.
+                          type: boolean
+                        caller:
+                          description: The user who asked.
+                          type: string
+                        count:
+                          description: How many requests there were. Each retry counts.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        lastTime:
+                          description: When the last one was made.
+                          type: string
+                        operation:
+                          description: DELETE, EVICT, UPDATE or RESIZE.
+                          type: string
+                      required:
+                      - audited
+                      - caller
+                      - count
+                      - lastTime
+                      - operation
+                      type: object
+                    type: array
+                  updated:
+                    description: When a replica last added to it.
+                    type: string
+                required:
+                - tallies
+                - updated
+                type: object
               rememberedSizes:
                 description: What the total depends on that the cluster no longer shows once pods are gone.
                 items:
@@ -407,6 +454,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.mode
+      name: Mode
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -638,6 +688,10 @@ spec:
                   type: string
                 description: Admitted deletes and evictions, by pod, with the time of admission.
                 type: object
+              mode:
+                description: enforce or audit.
+                nullable: true
+                type: string
               observedGeneration:
                 description: The generation of the spec that was counted.
                 format: int64
@@ -647,6 +701,46 @@ spec:
                 description: The last value of the annotation status.levee.dev/recount that was acted on.
                 nullable: true
                 type: string
+              refusals:
+                description: What the budget has refused, and what it would have refused in audit mode.
+                nullable: true
+                properties:
+                  tallies:
+                    description: Up to 20, the latest first.
+                    items:
+                      properties:
+                        audited:
+                          description: The requests were admitted, because the budget was in audit mode.
+                          type: boolean
+                        caller:
+                          description: The user who asked.
+                          type: string
+                        count:
+                          description: How many requests there were. Each retry counts.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        lastTime:
+                          description: When the last one was made.
+                          type: string
+                        operation:
+                          description: DELETE, EVICT, UPDATE or RESIZE.
+                          type: string
+                      required:
+                      - audited
+                      - caller
+                      - count
+                      - lastTime
+                      - operation
+                      type: object
+                    type: array
+                  updated:
+                    description: When a replica last added to it.
+                    type: string
+                required:
+                - tallies
+                - updated
+                type: object
               rememberedSizes:
                 description: What the total depends on that the cluster no longer shows once pods are gone.
                 items:
