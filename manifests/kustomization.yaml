@@ -1,7 +1,7 @@
 # levee with its default controllers, and the PodUnavailableBudget CRD. If OpenKruise already provides that
 # CRD, apply base/ instead.
 #
-# Deleting a CRD deletes its objects, so uninstall by label, which spares CRDs and the namespace:
+# Uninstall by label, which spares CRDs and the namespace:
 #   kubectl delete -k manifests -l app.kubernetes.io/name=levee
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization

@@ -7,7 +7,10 @@ resources:
   - webhooks.yaml
   - flow-control.yaml
   - user-roles.yaml
+  - confine-remedies.yaml
+  - keep-crds.yaml
   - rbac/leader.yaml
   - rbac/certificates.yaml
   - rbac/budgets.yaml
+  - rbac/remedies.yaml
   - rbac/control-plane.yaml

@@ -12,6 +12,13 @@ controllers:
 # uninstalling keeps them all.
 crds: true
 
+# Have an admission policy refuse to delete those CRDs, unless they are annotated levee.dev/keep=false.
+protectCrds: true
+
+# Let levee end the waits that it causes: by a condition on a pod, by scaling an abandoned ReplicaSet down, and by
+# evicting a pod that wedges a rollout. An admission policy confines it to that. Without, it only judges.
+remedies: true
+
 # Give levee's requests a priority level of their own in the API server.
 flowControl: true
 

@@ -6,6 +6,7 @@ mod generated;
 mod grants;
 mod monitoring;
 mod owners;
+mod remedies;
 mod render;
 
 use serde_json::json;
@@ -105,7 +106,7 @@ fn aks_is_asked_to_leave_both_webhook_configurations_alone() {
 }
 
 #[test]
-fn argo_cd_and_flux_are_told_to_keep_every_crd() {
+fn argo_cd_flux_and_the_admission_policy_are_told_to_keep_every_crd() {
     let (component, value) = OPTIONS[2];
     for objects in [kustomize("manifests", &[component]), helm("levee", "levee-system", &[value])] {
         assert_eq!(objects.of_kind("CustomResourceDefinition").count(), 6);
@@ -113,7 +114,24 @@ fn argo_cd_and_flux_are_told_to_keep_every_crd() {
             let annotations = &crd["metadata"]["annotations"];
             assert_eq!(annotations["argocd.argoproj.io/sync-options"], "Prune=false,Delete=false");
             assert_eq!(annotations["kustomize.toolkit.fluxcd.io/prune"], "disabled");
+            assert_eq!(annotations["levee.dev/keep"], "true");
         }
+    }
+}
+
+#[test]
+fn the_budgets_crd_is_protected_whoever_installed_it_unless_levee_has_no_use_for_it() {
+    for (values, expected) in [
+        ("crds=false", Some(true)),
+        ("controllers.budgets=false,controllers.chaos=true", Some(false)),
+        ("controllers.budgets=false", None),
+        ("protectCrds=false", None),
+    ] {
+        let objects = helm("dam", "ops", &[values]);
+        let mut policies = objects.of_kind("ValidatingAdmissionPolicy");
+        let policy = policies.find(|policy| policy["metadata"]["name"] == "dam-keep-crds");
+        let names_budgets = policy.map(|policy| policy.to_string().contains("podunavailablebudgets"));
+        assert_eq!(names_budgets, expected, "{values}");
     }
 }
 

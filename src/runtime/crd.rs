@@ -13,8 +13,10 @@ use schemars::{JsonSchema, generate::SchemaSettings, transform::AddNullable};
 
 use super::discovery::Kind;
 
-/// Deleting a definition deletes all its objects, so Argo CD and Flux are told never to do that.
-const KEEP: [(&str, &str); 2] = [
+/// Deleting a definition deletes all its objects, so Argo CD and Flux are told never to do that, and the
+/// shipped admission policy to refuse it.
+const KEEP: [(&str, &str); 3] = [
+    ("levee.dev/keep", "true"),
     ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
     ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
 ];

@@ -2,8 +2,11 @@
 
 mod chart;
 mod components;
+mod confinement;
+mod crds;
 mod flow_control;
 mod kruise;
+mod older;
 mod outage;
 mod owners;
 mod plain;

@@ -10,6 +10,7 @@ use clap::ValueEnum;
 use super::{
     grants::{Grant, needed},
     owners::AGGREGATE_LABEL,
+    remedies,
     render::checkout,
 };
 use crate::cli::controllers::Controller;
@@ -61,6 +62,12 @@ fn parts() -> Vec<Part> {
             name,
         });
     }
+    parts.push(Part {
+        name: "remedies".into(),
+        grants: remedies::grants(),
+        condition: Some("and .Values.controllers.budgets .Values.remedies".into()),
+        is_default: true,
+    });
     parts.push(Part { name: "leader".into(), grants: leader, condition: None, is_default: true });
     parts
 }

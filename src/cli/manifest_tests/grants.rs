@@ -6,7 +6,7 @@ use clap::Parser;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Subject};
 use serde_json::{Value, from_value};
 
-use super::{owners, render::Objects};
+use super::{owners, remedies, render::Objects};
 use crate::{
     budgets::api::BUDGETS,
     cli::{Cli, Command},
@@ -98,10 +98,14 @@ fn expand(rule: PolicyRule, namespace: Option<&str>) -> Vec<Grant> {
     grants
 }
 
-/// Asserts that `objects` grant what their Deployment's arguments need, and nothing else.
+/// Asserts that `objects` grant what their Deployment's arguments need, the remedies if budgets are on, and
+/// nothing else.
 pub fn assert_exact(objects: &Objects) {
     let (args, namespace) = (objects.args(), &objects.deployment()["metadata"]["namespace"]);
-    let (needed, shipped) = (needed(&args, namespace.as_str().unwrap()), shipped(objects));
+    let (mut needed, shipped) = (needed(&args, namespace.as_str().unwrap()), shipped(objects));
+    if needed.iter().any(|grant| grant.resource == BUDGETS.plural) {
+        needed.extend(remedies::grants());
+    }
     let (missing, spare) = (&needed - &shipped, &shipped - &needed);
     assert!(missing.is_empty() && spare.is_empty(), "{args:?}\nmissing: {missing:#?}\nspare: {spare:#?}");
 }

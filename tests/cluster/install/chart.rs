@@ -4,11 +4,9 @@ use levee_sandbox::{Sandbox, tools};
 
 use super::{
     kruise,
-    site::{MANIFESTS, Site, held_by},
+    site::{BUDGETS_CRD, MANIFESTS, Site, held_by},
     tunnel::Tunnel,
 };
-
-const BUDGETS_CRD: &str = "crd/podunavailablebudgets.policy.kruise.io";
 
 async fn helm(site: &Site, verb: &str, flags: &[&str]) -> String {
     let mut command = site.sandbox.command(tools::extra("helm").unwrap());
@@ -76,6 +74,10 @@ async fn a_crd_that_something_else_installed_is_left_alone_and_can_be_taken_over
     helm(&site, "install", &["--create-namespace", "--set=controllers.chaos=true"]).await;
     assert_eq!(site.kubectl("get crds -o name", &[]).await.matches("krkn-chaos.dev").count(), 5);
     helm(&site, "upgrade", &["--set=controllers.chaos=false"]).await;
+    kruise::a_hasty_uninstall_leaves_the_crd(&site).await;
+    assert_eq!(version().await, before);
+    kruise::install_release(&site).await;
+    let before = version().await;
     helm(&site, "uninstall", &[]).await;
     assert_eq!(version().await, before);
     assert_eq!(site.kubectl("get crds -o name", &[]).await.matches("krkn-chaos.dev").count(), 5);

@@ -3,9 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use levee_sandbox::until;
 
-use super::site::Site;
-
-const ACCOUNT: &str = "system:serviceaccount:levee-system:levee";
+use super::site::{ACCOUNT, Site};
 
 /// The API server names the level in every answer, so the request itself need not succeed.
 async fn level(site: &Site, user: &str, method: &str, path: &str) -> Result<String> {

@@ -6,7 +6,10 @@ use std::fs;
 use levee_sandbox::{Sandbox, tools, until};
 use serde_json::json;
 
-use super::site::Site;
+use super::{
+    crds,
+    site::{BUDGETS_CRD, Site},
+};
 use crate::{
     budgets::world::{Space, max_unavailable},
     support::LEVEE,
@@ -41,12 +44,25 @@ pub async fn install(site: &Site) -> Space {
     fs::create_dir_all(chart.join("templates")).unwrap();
     fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: kruise, version: 1.0.0}").unwrap();
     fs::write(chart.join("templates/crd.yaml"), CRD).unwrap();
-    helm(&site.sandbox, "install kruise ./kruise --set crds.managed=true").await;
+    install_release(site).await;
 
     let space = Space { version: "v1alpha1", ..Space::new(&site.sandbox, "shop").await };
     let budget = space.budget_object("web", max_unavailable("web", 1), json!({}));
     until("the CRD to be served", async || Ok(space.try_create(&budget).await.map(|_| true)?)).await.unwrap();
     space
+}
+
+pub async fn install_release(site: &Site) {
+    helm(&site.sandbox, "install kruise ./kruise --set crds.managed=true").await;
+}
+
+/// With levee installed, and the CRD still in OpenKruise's release. Afterwards there is no such release.
+pub async fn a_hasty_uninstall_leaves_the_crd(site: &Site) {
+    crds::kept(site, BUDGETS_CRD).await;
+    let mut command = site.sandbox.command(tools::extra("helm").unwrap());
+    let output = command.args(["uninstall", "kruise"]).output().await.unwrap();
+    assert!(!output.status.success(), "{output:?}");
+    site.kubectl("delete secret -l owner=helm,name=kruise", &[]).await;
 }
 
 pub async fn budgets_outlive_the_release(site: &Site, space: Space) {

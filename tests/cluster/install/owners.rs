@@ -2,7 +2,7 @@
 
 use levee_sandbox::{Sandbox, until};
 
-use super::site::{MANIFESTS, Site};
+use super::site::{ACCOUNT, MANIFESTS, Site};
 use crate::budgets::{
     counting::custom_kind,
     world::{Space, outcome},
@@ -10,7 +10,7 @@ use crate::budgets::{
 
 /// Whether levee's account may get an object of this kind. It need not exist, since rights are checked first.
 async fn may_get(site: &Site, api_version: &str, plural: &str) -> bool {
-    let client = site.sandbox.client_as("system:serviceaccount:levee-system:levee", &[]);
+    let client = site.sandbox.client_as(ACCOUNT, &[]);
     let request = http::Request::get(format!("/apis/{api_version}/namespaces/shop/{plural}/absent"));
     let code = outcome(client.request_text(request.body(Vec::new()).unwrap()).await).unwrap_err().code;
     assert!(matches!(code, 403 | 404), "{code}");

@@ -4,6 +4,7 @@ use levee_sandbox::{Sandbox, evict, until, wait_ready_pods};
 use serde_json::json;
 
 use super::{
+    crds,
     site::{MANIFESTS, Site, held_by},
     user_roles,
 };
@@ -64,6 +65,8 @@ async fn the_manifests_guard_pods_through_upgrades_until_they_are_switched_off_o
     assert_eq!(site.remains().await, "");
     shop.evict_patiently(&pods[1]).await;
     assert_eq!(shop.status("web").await["desiredAvailable"], 2);
+
+    crds::deleting_everything_spares_the_budgets(&site, &shop).await;
 }
 
 /// That they exist at all shows that the namespace's restricted profile admits them.

@@ -23,6 +23,9 @@ use crate::{
 };
 
 pub const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests");
+/// The user that levee is when the manifests are applied as they are.
+pub const ACCOUNT: &str = "system:serviceaccount:levee-system:levee";
+pub const BUDGETS_CRD: &str = "crd/podunavailablebudgets.policy.kruise.io";
 
 pub struct Site {
     pub sandbox: Sandbox,
@@ -44,12 +47,14 @@ impl Site {
         Self::on(builder.start().await.unwrap(), tunnel)
     }
 
-    /// An API server with the manifests applied and with Priority and Fairness on. No controller runs.
+    /// An API server with the manifests applied and with Priority and Fairness on. The only controller is the
+    /// one that checks the types in admission policies.
     pub async fn shared() -> Self {
         static SHARED: OnceCell<Sandbox> = OnceCell::const_new();
         let start = async || {
             let builder = Sandbox::builder().api_only().apiserver_arg("--enable-priority-and-fairness=true");
             let builder = builder.apiserver_arg("--max-requests-inflight=600");
+            let builder = builder.controllers(&["validatingadmissionpolicy-status-controller"]);
             let site = Self::start_with(builder, None).await;
             site.kubectl("apply -k", &[MANIFESTS]).await;
             site.sandbox
@@ -135,7 +140,8 @@ impl Site {
     pub async fn remains(&self) -> String {
         let kinds = "validatingwebhookconfigurations,mutatingwebhookconfigurations,clusterroles,\
                      clusterrolebindings,roles,rolebindings,serviceaccounts,services,deployments,pdb,priorityclasses,\
-                     flowschemas,prioritylevelconfigurations";
+                     flowschemas,prioritylevelconfigurations,validatingadmissionpolicies,\
+                     validatingadmissionpolicybindings";
         self.kubectl("get --all-namespaces --output=name -l app.kubernetes.io/name=levee", &[kinds]).await
     }
 }

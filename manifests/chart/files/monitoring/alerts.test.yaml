@@ -18,6 +18,10 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'apiserver_admission_webhook_rejection_count{name="guarded-pods.levee.dev", error_type="calling_webhook_error"}', values: 0+1x200}
+      - {series: 'apiserver_admission_webhook_rejection_count{name="guarded-evictions.levee.dev", error_type="calling_webhook_error"}', values: 0+1x200}
+      - {series: 'apiserver_admission_webhook_rejection_count{name="guarded-deletes.levee.dev", error_type="calling_webhook_error"}', values: 0+1x200}
+      - {series: 'apiserver_admission_webhook_rejection_count{name="guarded-updates.levee.dev", error_type="calling_webhook_error"}', values: 0+1x200}
+      - {series: 'apiserver_admission_webhook_rejection_count{name="guarded-resizes.levee.dev", error_type="calling_webhook_error"}', values: 0+1x200}
     alert_rule_test:
       - alertname: LeveeUnreachable
         eval_time: 70m
@@ -25,6 +29,18 @@ tests:
           - exp_labels: {severity: critical, name: guarded-pods.levee.dev}
             exp_annotations:
               summary: The API server refuses requests because it cannot call guarded-pods.levee.dev.
+          - exp_labels: {severity: critical, name: guarded-evictions.levee.dev}
+            exp_annotations:
+              summary: The API server refuses requests because it cannot call guarded-evictions.levee.dev.
+          - exp_labels: {severity: critical, name: guarded-deletes.levee.dev}
+            exp_annotations:
+              summary: The API server refuses requests because it cannot call guarded-deletes.levee.dev.
+          - exp_labels: {severity: critical, name: guarded-updates.levee.dev}
+            exp_annotations:
+              summary: The API server refuses requests because it cannot call guarded-updates.levee.dev.
+          - exp_labels: {severity: critical, name: guarded-resizes.levee.dev}
+            exp_annotations:
+              summary: The API server refuses requests because it cannot call guarded-resizes.levee.dev.
   - interval: 1m
     input_series:
       - {series: 'apiserver_admission_webhook_rejection_count{name="guarded-pods.levee.dev", error_type="no_error"}', values: 0+1x200}

@@ -6,6 +6,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     kustomize.toolkit.fluxcd.io/prune: disabled
+    levee.dev/keep: "true"
   name: podunavailablebudgets.policy.kruise.io
 spec:
   group: policy.kruise.io

@@ -6,6 +6,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     kustomize.toolkit.fluxcd.io/prune: disabled
+    levee.dev/keep: "true"
   name: krknoperatortargets.krkn.krkn-chaos.dev
 spec:
   group: krkn.krkn-chaos.dev
@@ -100,6 +101,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     kustomize.toolkit.fluxcd.io/prune: disabled
+    levee.dev/keep: "true"
   name: krknoperatortargetproviders.krkn.krkn-chaos.dev
 spec:
   group: krkn.krkn-chaos.dev
@@ -165,6 +167,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     kustomize.toolkit.fluxcd.io/prune: disabled
+    levee.dev/keep: "true"
   name: krkntargetrequests.krkn.krkn-chaos.dev
 spec:
   group: krkn.krkn-chaos.dev
@@ -239,6 +242,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     kustomize.toolkit.fluxcd.io/prune: disabled
+    levee.dev/keep: "true"
   name: krknoperatortargetproviderconfigs.krkn.krkn-chaos.dev
 spec:
   group: krkn.krkn-chaos.dev
@@ -319,6 +323,7 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     kustomize.toolkit.fluxcd.io/prune: disabled
+    levee.dev/keep: "true"
   name: krknscenarioruns.krkn.krkn-chaos.dev
 spec:
   group: krkn.krkn-chaos.dev
