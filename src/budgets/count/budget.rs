@@ -291,7 +291,7 @@ impl Budget {
             } else if let Some((owner, scale)) = self.sizing.only_scale(index).filter(|_| excess > 0)
                 && let Some(peak) = self.remembered.sizes.get_mut(owner)
             {
-                peak.suppose(scale.saturating_add(excess));
+                peak.pods = scale.saturating_add(excess);
                 self.sizing = sizer.size(&mut self.remembered);
             }
         }

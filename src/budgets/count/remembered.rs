@@ -66,11 +66,6 @@ impl Peak {
         self.pods = if Safeguard::PeakSize.holds() { self.pods.max(active) } else { active };
     }
 
-    /// Takes a size from before a time in which the owner may have scaled down, so that it can fall.
-    pub fn suppose(&mut self, pods: u32) {
-        (self.pods, self.generation) = (pods, Some(0));
-    }
-
     /// Falls if the owner has scaled down. Returns when to look again.
     pub fn fall(
         &mut self,

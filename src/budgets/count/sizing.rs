@@ -82,7 +82,7 @@ impl Sizing {
     /// are. It may still count shards, with pods missing.
     pub(super) fn only_scale(&self, index: &Index) -> Option<(&Option<Owner>, u32)> {
         let (owner, part) = self.parts.first_key_value().filter(|_| self.parts.len() == 1)?;
-        match index.owners.link(owner.as_ref()?).found()?.size {
+        match index.owners.link(owner.as_ref().filter(|owner| !owner.name.scales_by_pods())?).found()?.size {
             Size::Scale(scale) if scale > 0 && part.selected <= scale => Some((owner, scale)),
             _ => None,
         }

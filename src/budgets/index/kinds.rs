@@ -29,6 +29,16 @@ impl OwnerName {
         self.is_a(REPLICA_SETS) || self.is_a(CONTROLLERS)
     }
 
+    /// Custom kinds whose scale is known to count pods.
+    pub fn scales_by_pods(&self) -> bool {
+        matches!(
+            (&*self.group, &*self.kind),
+            ("apps.kruise.io", "CloneSet" | "StatefulSet")
+                | ("argoproj.io", "Rollout")
+                | ("apps.openshift.io", "DeploymentConfig")
+        )
+    }
+
     /// Built-in owners that have no size, and that are not worth a read.
     pub(super) fn ends_a_chain(&self) -> bool {
         matches!((&*self.group, &*self.kind), ("batch", "CronJob") | ("", "Node"))

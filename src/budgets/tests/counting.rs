@@ -190,12 +190,15 @@ fn a_size_that_another_replica_stored_for_a_new_spec_is_taken_in() {
 }
 
 #[test]
-fn a_stored_total_outweighs_a_scale_that_may_count_shards_until_nothing_is_replaced() {
+fn a_stored_total_outweighs_a_scale_that_may_count_shards_until_a_recount() {
     let status = store(&mut store_of(Size::Scale(1), 3), view(0), &json!({}), None);
+    let pruned = Status { remembered_sizes: None, ..status };
     let mut restarted = Namespace::new("shop");
-    restarted.set_budget(budget(2, &json!({}), Some(Status { remembered_sizes: None, ..status })), at(0));
+    restarted.set_budget(budget(2, &json!({}), Some(pruned.clone())), at(0));
     set_custom(&mut restarted, "s", Size::Scale(1), 1);
     set_pods(&mut restarted, (CUSTOM, "Store", "s"), 1, json!({}));
-    assert_eq!([0, 59].map(|seconds| total(&mut restarted, seconds)), [3, 3]);
-    assert_eq!(total(&mut restarted, 60), 1);
+    assert_eq!([0, 3600].map(|seconds| total(&mut restarted, seconds)), [3, 3]);
+    let recount = json!({"metadata": {"annotations": {"status.levee.dev/recount": "1"}}});
+    restarted.set_budget(budget(3, &recount, Some(pruned)), at(3600));
+    assert_eq!(total(&mut restarted, 3600), 1);
 }
