@@ -2,7 +2,7 @@
 //! keeps each one's status true.
 //!
 //! Each module imports only from those before it: [`api`], [`index`], [`count`], [`checks`],
-//! [`replica`], [`driver`], [`admission`], and then the commands. Those before [`driver`] do no I/O.
+//! [`replica`], [`remedies`], [`driver`], [`admission`], and then the commands. Those before [`driver`] do no I/O.
 
 mod admission;
 pub mod api;
@@ -13,6 +13,7 @@ mod driver;
 mod index;
 pub mod inspect;
 pub mod recount;
+mod remedies;
 mod replica;
 mod safeguard;
 #[cfg(test)]
@@ -54,6 +55,14 @@ const INVOLUNTARY_USERS: [&str; 7] = [
     "system:serviceaccount:kube-system:job-controller",
 ];
 
+/// The accounts under which Karpenter and cluster-autoscaler are usually installed.
+const AUTOSCALERS: [&str; 4] = [
+    "system:serviceaccount:kube-system:karpenter",
+    "system:serviceaccount:karpenter:karpenter",
+    "system:serviceaccount:kube-system:cluster-autoscaler",
+    "system:cluster-autoscaler",
+];
+
 #[derive(clap::Args, Clone, Debug)]
 #[group(id = "budgets")]
 #[command(next_help_heading = "Budgets")]
@@ -82,6 +91,19 @@ pub struct Settings {
     #[arg(long, env = "LEVEE_EXEMPT_GROUPS", value_name = "NAMES", value_delimiter = ',')]
     #[arg(default_value = "system:nodes")]
     exempt_groups: Vec<String>,
+
+    /// More users to exempt, which leaves the default of --exempt-users in place
+    #[arg(long, env = "LEVEE_EXTRA_EXEMPT_USERS", value_name = "NAMES", value_delimiter = ',')]
+    extra_exempt_users: Vec<String>,
+
+    /// More groups to exempt, which leaves the default of --exempt-groups in place
+    #[arg(long, env = "LEVEE_EXTRA_EXEMPT_GROUPS", value_name = "NAMES", value_delimiter = ',')]
+    extra_exempt_groups: Vec<String>,
+
+    /// Users who may always delete a pod from a node that is being removed, separated by commas
+    #[arg(long, env = "LEVEE_AUTOSCALER_USERS", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(default_values = AUTOSCALERS)]
+    autoscaler_users: Vec<String>,
 
     /// Guard pods in kube-system too
     #[arg(long, env = "LEVEE_GUARD_KUBE_SYSTEM")]
@@ -115,11 +137,25 @@ pub fn start(context: &Context, settings: &Settings, webhooks: &mut Webhooks) {
     let lapses = Lapses { removal: settings.delete_lapse, update: settings.update_lapse };
     let driver =
         Driver::start(context, Config { lapses, stale_after: settings.stale_after, seed: fastrand::u64(..) });
-    let skipped =
-        (!settings.guard_kube_system).then_some("kube-system").into_iter().chain([&*context.namespace]);
-    admission::register(
-        driver,
-        Exemptions::new(&settings.exempt_users, &settings.exempt_groups, skipped),
-        webhooks,
-    );
+    admission::register(driver, settings.exemptions(&context.namespace), webhooks);
+}
+
+impl Settings {
+    fn exemptions(&self, own_namespace: &str) -> Exemptions {
+        let names = |lists: &[&Vec<String>]| {
+            let names = lists.iter().copied().flatten().map(|name| name.trim().to_owned());
+            names.filter(|name| !name.is_empty()).collect()
+        };
+        let system = (!self.guard_kube_system).then_some("kube-system");
+        Exemptions {
+            users: names(&[&self.exempt_users, &self.extra_exempt_users]),
+            groups: names(&[&self.exempt_groups, &self.extra_exempt_groups]),
+            namespaces: system
+                .into_iter()
+                .chain(["kube-node-lease", own_namespace])
+                .map(str::to_owned)
+                .collect(),
+            autoscalers: names(&[&self.autoscaler_users]),
+        }
+    }
 }

@@ -13,7 +13,13 @@ mod secret;
 mod server;
 mod tls;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Context as _;
 use axum::{Extension, Router, extract::Request, routing::post};
@@ -86,16 +92,26 @@ impl Settings {
 /// the stored entries alone.
 pub type Hooks = watch::Receiver<Option<Vec<Hook>>>;
 
+/// Tells a feature that the API server has stored the hooks which it published before this time, or
+/// that there is no configuration to store them in. Only the leader hears.
+pub type Registered = watch::Receiver<Option<Instant>>;
+
 /// Collects what the features serve.
 pub struct Webhooks {
     router: Router,
     intake: Arc<Intake>,
     hooks: Vec<(Stage, Hooks)>,
+    registered: BTreeMap<Stage, watch::Sender<Option<Instant>>>,
 }
 
 impl Webhooks {
     pub fn new(context: &Context) -> Self {
-        Self { router: Router::new(), intake: Arc::new(Intake::new(&context.metrics)), hooks: Vec::new() }
+        Self {
+            router: Router::new(),
+            intake: Arc::new(Intake::new(&context.metrics)),
+            hooks: Vec::new(),
+            registered: BTreeMap::new(),
+        }
     }
 
     /// Answers the reviews posted to `path`.
@@ -112,8 +128,9 @@ impl Webhooks {
     }
 
     /// Keeps `hooks` in the configuration of `stage`.
-    pub fn register(&mut self, stage: Stage, hooks: Hooks) {
+    pub fn register(&mut self, stage: Stage, hooks: Hooks) -> Registered {
         self.hooks.push((stage, hooks));
+        self.registered.entry(stage).or_default().subscribe()
     }
 
     /// Starts the certificates, the registration and the server.
@@ -139,12 +156,9 @@ impl Webhooks {
                 secret::start(context, name, endpoint.host(), lifetimes, &certificates).await?;
             }
         }
-        for stage in [Stage::Validating, Stage::Mutating] {
-            let hooks: Vec<_> =
-                self.hooks.iter().filter(|(at, _)| *at == stage).map(|(_, h)| h.clone()).collect();
-            if !hooks.is_empty() {
-                Registrar::start(context, stage, name, endpoint.clone(), hooks, &certificates);
-            }
+        for (stage, registered) in self.registered {
+            let hooks = self.hooks.iter().filter(|(at, _)| *at == stage).map(|(_, h)| h.clone()).collect();
+            Registrar::start(context, stage, name, endpoint.clone(), hooks, registered, &certificates);
         }
         context.spawn("certificate-rotation", certificates.rotate());
         Ok(Server::start(context, listener, acceptor, self.router, settings.webhook_max_connections.into()))

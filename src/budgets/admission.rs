@@ -1,39 +1,33 @@
-//! The webhooks: one that guards pods, and one that checks budgets.
+//! The webhooks: one guards pods, one checks budgets, and one leaves a trace when glass is broken.
 
+mod advice;
+mod autoscalers;
 mod budgets;
 mod hooks;
 mod pods;
+mod routing;
+mod traces;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use tokio::sync::watch;
-
 pub use self::hooks::skipped_namespaces;
 use super::driver::Driver;
-use crate::webhook::{Webhooks, hook::Stage, review::Caller};
+use crate::webhook::{Webhooks, review::Caller};
 
 const POD_PATH: &str = "/validate/pods";
 const BUDGET_PATH: &str = "/validate/budgets";
+const TRACE_PATH: &str = "/validate/traces";
 
 /// Who and what is never held back.
 pub struct Exemptions {
-    users: Vec<String>,
-    groups: Vec<String>,
-    namespaces: BTreeSet<String>,
+    pub users: Vec<String>,
+    pub groups: Vec<String>,
+    pub namespaces: BTreeSet<String>,
+    /// Exempt only when they delete a pod from a node that is going.
+    pub autoscalers: Vec<String>,
 }
 
 impl Exemptions {
-    pub fn new<'a>(users: &[String], groups: &[String], namespaces: impl Iterator<Item = &'a str>) -> Self {
-        let names = |names: &[String]| {
-            names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
-        };
-        Self {
-            users: names(users),
-            groups: names(groups),
-            namespaces: namespaces.map(str::to_owned).collect(),
-        }
-    }
-
     fn cover(&self, caller: &Caller, namespace: &str) -> bool {
         self.namespaces.contains(namespace)
             || self.users.contains(&caller.username)
@@ -47,23 +41,12 @@ struct Admission {
 }
 
 pub fn register(driver: Arc<Driver>, exemptions: Exemptions, webhooks: &mut Webhooks) {
-    let admission = Arc::new(Admission { driver: driver.clone(), exemptions });
+    let admission = Arc::new(Admission { driver, exemptions });
     let shared = admission.clone();
     webhooks.route(POD_PATH, move |review| pods::review(shared.clone(), review));
     let shared = admission.clone();
     webhooks.route(BUDGET_PATH, move |review| budgets::review(shared.clone(), review));
-
-    let (publish, entries) = watch::channel(None);
-    webhooks.register(Stage::Validating, entries);
-    let mut enforced = driver.enforced.subscribe();
-    driver.context.spawn("budget webhook entries", async move {
-        loop {
-            let hooks =
-                enforced.borrow_and_update().as_ref().map(|set| hooks::all(set, &admission.exemptions));
-            publish.send_replace(hooks);
-            if enforced.changed().await.is_err() {
-                return;
-            }
-        }
-    });
+    let shared = admission.clone();
+    webhooks.route(TRACE_PATH, move |review| std::future::ready(traces::review(&shared, &review)));
+    routing::start(admission, webhooks);
 }

@@ -3,7 +3,9 @@
 mod budget;
 mod operation;
 mod owner;
+pub mod pending;
 pub mod reservation;
+pub mod route;
 pub mod settings;
 mod status;
 

@@ -2,6 +2,7 @@
 //! a file of its own, and yields a [`Cause`] that every surface renders.
 
 pub mod assessment;
+pub mod caller;
 pub mod disruption;
 pub mod refusal;
 pub mod shortage;
@@ -23,7 +24,7 @@ use self::{
     disruption::Disruption,
     refusal::{Cause, Refusal},
 };
-use super::count::Count;
+use super::{count::Count, index::wedge::Wedge};
 
 type Check = fn(&Count<'_>, &Disruption) -> Option<Cause>;
 
@@ -43,8 +44,16 @@ const CHECKS: [Check; 11] = [
     ledger_full::check,
 ];
 
+/// A caller that the budget never holds meets only what keeps its reservation from being stored.
+const STORAGE_CHECKS: [Check; 3] = [cut_off::check, not_counted::check, ledger_full::check];
+
 /// Why one budget does not admit a disruption now.
 pub fn judge(count: &Count<'_>, disruption: &Disruption) -> Option<Refusal> {
-    let cause = CHECKS.iter().find_map(|check| check(count, disruption))?;
+    let is_exempt = disruption.is_exempt_from(count.budget, count.index());
+    let checks = if is_exempt { &STORAGE_CHECKS[..] } else { &CHECKS };
+    let mut cause = checks.iter().find_map(|check| check(count, disruption))?;
+    if let Some(shortage) = cause.shortage_mut().filter(|_| disruption.is_by_own_controller()) {
+        shortage.wedge = Wedge::behind(&disruption.pod, count.index());
+    }
     Some(Refusal { budget: Some(count.budget.name().to_owned()), cause })
 }

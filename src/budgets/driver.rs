@@ -3,13 +3,10 @@
 
 pub mod live;
 pub mod metrics;
+mod remedies;
 mod watches;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::{api::core::v1::ObjectReference, jiff::Timestamp};
 use parking_lot::Mutex;
@@ -22,9 +19,10 @@ use tracing::warn;
 
 use self::{live::Live, metrics::BudgetMetrics};
 use super::{
-    api::{BUDGETS, Metadata, Status, StatusUpdate},
-    checks::refusal::Refusal,
+    api::{BUDGETS, Metadata, Status, StatusUpdate, route::Routes},
+    checks::{caller::Caller, refusal::Refusal},
     count::{Count, namespace::Namespace, view::Now},
+    remedies::Remedies,
     replica::{
         Config, Replica,
         io::{Admitted, Call, Effect, Input, Notice, Reply, RequestId, Review, Subject, WriteError},
@@ -44,20 +42,23 @@ pub struct Driver {
     pub context: Context,
     pub metrics: BudgetMetrics,
     pub live: Live,
-    /// The namespaces that hold an enforcing budget; `None` until the budgets are known.
-    pub enforced: watch::Sender<Option<BTreeSet<String>>>,
+    /// The requests that levee needs to see, with their number. `None` until the budgets are known.
+    pub routes: watch::Sender<Option<(u64, Routes)>>,
     config: Config,
     started: Instant,
     state: Mutex<State>,
     /// The served version of the budget API.
     resource: Mutex<Resource>,
     timer: watch::Sender<Option<Instant>>,
+    /// The remedies have something new to look at.
+    stirred: Notify,
     /// A step or a call has panicked, so the replica's state cannot be trusted.
     broken: CancellationToken,
 }
 
 struct State {
     replica: Replica,
+    remedies: Remedies,
     last_request: RequestId,
     callers: HashMap<RequestId, oneshot::Sender<Result<Admitted, Refusal>>>,
     /// What makes each running watch list again, by its resource.
@@ -66,15 +67,22 @@ struct State {
 
 impl Driver {
     pub fn start(context: &Context, config: Config) -> Arc<Self> {
-        let (callers, relists) = Default::default();
+        let (remedies, callers, relists) = Default::default();
         let driver = Arc::new(Self {
             context: context.clone(),
             metrics: BudgetMetrics::new(&context.metrics),
             live: Live::new(context.client.clone()),
-            enforced: watch::Sender::new(None),
+            routes: watch::Sender::new(None),
+            stirred: Notify::new(),
             config,
             started: Instant::now(),
-            state: Mutex::new(State { replica: Replica::new(config), last_request: 0, callers, relists }),
+            state: Mutex::new(State {
+                replica: Replica::new(config),
+                remedies,
+                last_request: 0,
+                callers,
+                relists,
+            }),
             resource: Mutex::new(BUDGETS.preferred()),
             timer: watch::Sender::new(None),
             broken: CancellationToken::new(),
@@ -82,6 +90,7 @@ impl Driver {
         context.readiness.wait_for(AWAITED);
         context.spawn("budget replica", driver.clone().keep_time());
         context.spawn("budget leadership", driver.clone().follow_leadership());
+        context.spawn("budget remedies", driver.clone().apply_remedies());
         let scraped = driver.clone();
         context.metrics.on_scrape(move || scraped.refresh_gauges());
         driver.step(Input::Start);
@@ -93,6 +102,7 @@ impl Driver {
         self: &Arc<Self>,
         namespace: &str,
         subject: Subject,
+        caller: Caller,
         dry_run: bool,
         deadline: Instant,
     ) -> Result<Admitted, Refusal> {
@@ -105,8 +115,13 @@ impl Driver {
                 }
             }
         }
-        let review =
-            Review { namespace: namespace.to_owned(), subject, dry_run, deadline: deadline - self.started };
+        let review = Review {
+            namespace: namespace.to_owned(),
+            subject,
+            caller,
+            dry_run,
+            deadline: deadline - self.started,
+        };
         let (caller, answer) = oneshot::channel();
         let _withdrawal = {
             let state = &mut *self.state.lock();
@@ -120,6 +135,11 @@ impl Driver {
         answer
             .filter(|_| !self.broken.is_cancelled())
             .unwrap_or_else(|| Err(Refusal::trouble("it has failed")))
+    }
+
+    /// The API server follows the routes with this number.
+    pub fn routed(self: &Arc<Self>, serial: u64) {
+        self.step(Input::Routed(serial));
     }
 
     /// Lends a namespace to `read`, if levee knows of anything in it.
@@ -166,7 +186,15 @@ impl Driver {
                 }
                 Effect::Timer(time) => _ = self.timer.send_replace(self.started.checked_add(time)),
                 Effect::Ready => self.context.readiness.done(AWAITED),
-                Effect::Enforced(namespaces) => _ = self.enforced.send_replace(Some(namespaces)),
+                Effect::Routes(serial, routes) => _ = self.routes.send_replace(Some((serial, routes))),
+                Effect::Refused(namespace, refused) => {
+                    self.stir(&mut state.remedies, |remedies| {
+                        remedies.refused(&namespace, &refused.0, &refused.1, self.now())
+                    });
+                }
+                Effect::Waiting(namespace) => {
+                    self.stir(&mut state.remedies, |remedies| remedies.changed(&namespace))
+                }
                 Effect::Notice(budget, uid, notice) => self.publish(&budget, &uid, notice),
             }
         }

@@ -6,6 +6,7 @@ pub mod owners;
 pub mod pdb;
 pub mod pod;
 pub mod pods;
+pub mod wedge;
 pub mod workload;
 
 use std::collections::BTreeMap;

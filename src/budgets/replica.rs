@@ -7,6 +7,7 @@ mod evictions;
 pub mod io;
 mod lookups;
 mod requests;
+mod routing;
 mod settling;
 mod throttle;
 mod timers;
@@ -24,6 +25,7 @@ use self::{
     io::{Call, CallId, Effect, Input, Reply, RequestId},
     lookups::Lookups,
     requests::Request,
+    routing::Routing,
     settling::Settle,
     throttle::Throttle,
     timers::{Timer, Timers},
@@ -32,6 +34,10 @@ use self::{
 };
 use super::{
     api::Owner,
+    checks::{
+        assessment::{Assessment, assess},
+        disruption::Disruption,
+    },
     count::{
         budget::Budget,
         ledger::Lapses,
@@ -58,8 +64,7 @@ pub struct Config {
 pub struct Replica {
     watches: Watches,
     namespaces: BTreeMap<String, Namespace>,
-    /// Those with an enforcing budget.
-    enforced: BTreeSet<String>,
+    routing: Routing,
     requests: BTreeMap<RequestId, Request>,
     /// The requests that wait for a change in their namespace.
     blocked: BTreeSet<RequestId>,
@@ -98,7 +103,7 @@ impl Replica {
         Self {
             watches: Watches::new(config),
             namespaces: BTreeMap::new(),
-            enforced: BTreeSet::new(),
+            routing: Routing::default(),
             requests: BTreeMap::new(),
             blocked: BTreeSet::new(),
             writers: BTreeMap::new(),
@@ -124,6 +129,7 @@ impl Replica {
                 self.watches.leader = leader;
                 self.touch_everything();
             }
+            Input::Routed(serial) => self.on_routed(serial),
             Input::Review(id, review) => self.on_review(id, *review),
             Input::Abandoned(id) => self.abandon(id),
             Input::Reply(call, reply) => self.on_reply(call, reply),
@@ -139,6 +145,12 @@ impl Replica {
 
     pub fn view(&self, now: Now) -> View<'_> {
         self.watches.view(now)
+    }
+
+    /// What a request would meet now, if nothing had to be read or reserved for it.
+    pub fn rehearse(&mut self, namespace: &str, disruption: &Disruption, now: Now) -> Assessment {
+        let Some(namespace) = self.namespaces.get_mut(namespace) else { return Assessment::Unguarded };
+        assess(namespace, disruption, self.watches.view(now), |_| false)
     }
 
     fn call(&mut self, call: Call, purpose: Purpose) {
@@ -186,6 +198,8 @@ impl Replica {
             None => self.namespaces.entry(name.to_owned()).or_insert_with(|| Namespace::new(name)),
         };
         let touched = change(namespace);
+        self.effects
+            .extend(namespace.index().pods.waiting().next().map(|_| Effect::Waiting(name.to_owned())));
         if namespace.is_empty() {
             self.namespaces.remove(name);
         }
@@ -206,6 +220,8 @@ impl Replica {
     /// Every status may be out of date when a term begins, a list ends or the watches come back.
     fn touch_everything(&mut self) {
         for (name, namespace) in &mut self.namespaces {
+            self.effects
+                .extend(namespace.index().pods.waiting().next().map(|_| Effect::Waiting(name.clone())));
             for budget in namespace.touch_all() {
                 self.timers.by(Timer::Budget(Key::new(name, budget)), self.now.steady + RECOUNT_DELAY);
             }

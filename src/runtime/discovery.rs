@@ -178,6 +178,12 @@ impl Objects {
         self.find(self.request.get_subresource("scale", name)).await
     }
 
+    /// Any one of the objects that `params` selects. It needs the right to list, and not that to get.
+    pub async fn first<T: DeserializeOwned>(&self, params: ListParams) -> Result<Option<T>, ApiError> {
+        let page: Page<T> = self.call(self.request.list(&params.limit(1))).await?;
+        Ok(page.items.into_iter().flatten().next())
+    }
+
     /// A consistent list, read in pages. `labels` is a selector; an empty one matches everything.
     pub async fn list<T: DeserializeOwned>(&self, labels: &str) -> Result<Vec<T>, ApiError> {
         self.list_where(labels, |_| true).await
@@ -249,9 +255,26 @@ impl Objects {
         name: &str,
         patch: &impl Serialize,
     ) -> Result<T, ApiError> {
-        let params = PatchParams::default();
-        let request = self.request.patch_subresource("status", name, &params, &Patch::Merge(patch));
-        self.call(request).await
+        self.patch_subresource("status", name, &Patch::Merge(patch)).await
+    }
+
+    pub async fn patch_subresource<T: DeserializeOwned>(
+        &self,
+        subresource: &str,
+        name: &str,
+        patch: &Patch<impl Serialize>,
+    ) -> Result<T, ApiError> {
+        self.call(self.request.patch_subresource(subresource, name, &PatchParams::default(), patch)).await
+    }
+
+    pub async fn create_subresource<T: DeserializeOwned>(
+        &self,
+        subresource: &str,
+        name: &str,
+        object: &impl Serialize,
+    ) -> Result<T, ApiError> {
+        self.call(self.request.create_subresource(subresource, name, &PostParams::default(), encode(object)?))
+            .await
     }
 
     /// An object that is already gone counts as deleted.

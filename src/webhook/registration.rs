@@ -77,6 +77,7 @@ pub struct Registrar {
     name: String,
     endpoint: Endpoint,
     hooks: Vec<Hooks>,
+    registered: watch::Sender<Option<Instant>>,
     certificates: Certificates,
     stored: Cache<Configuration>,
     changes: watch::Sender<()>,
@@ -89,6 +90,7 @@ impl Registrar {
         name: &str,
         endpoint: Endpoint,
         hooks: Vec<Hooks>,
+        registered: watch::Sender<Option<Instant>>,
         certificates: &Certificates,
     ) {
         certificates.observe(stage, None);
@@ -98,6 +100,7 @@ impl Registrar {
             name: name.to_owned(),
             endpoint,
             hooks,
+            registered,
             certificates: certificates.clone(),
             stored: Cache::default(),
             changes: watch::Sender::new(()),
@@ -147,22 +150,36 @@ impl Registrar {
         // write as it is made, and asking again would never end.
         let mut settled: Option<(Vec<Entry>, Vec<Entry>)> = None;
         let (mut pacing, mut warned_until) = (Pacing::new(), None);
+        // The version that the last write replaced. While the cache shows it, the cache proves nothing.
+        let mut replaced = None;
         loop {
             self.stored.synced().await;
+            let began = Instant::now();
             let (stored, offer) = (self.stored(), offers.borrow_and_update().clone());
             let has = stored.as_ref().map_or(&[][..], |stored| &stored.webhooks);
             let mut held_until = None;
-            if let Some(intent) = offer.and_then(|offer| self.intent(&offer))
-                && (stored.is_some() || self.creates())
-                && let wanted = self.wanted(&intent, stored.as_deref())
-                && wanted.webhooks != has
-                && settled.as_ref().is_none_or(|(asked, got)| *asked != wanted.webhooks || got != has)
-            {
+            let intent = offer.and_then(|offer| self.intent(&offer));
+            let wanted = intent.as_ref().map(|intent| self.wanted(intent, stored.as_deref()));
+            let is_stored = |wanted: &Configuration| {
+                wanted.webhooks == has
+                    || settled.as_ref().is_some_and(|(asked, got)| *asked == wanted.webhooks && got == has)
+            };
+            if (stored.is_none() && !self.creates()) || wanted.as_ref().is_some_and(is_stored) {
+                if stored
+                    .as_ref()
+                    .is_none_or(|stored| replaced.as_ref() != Some(&stored.metadata.resource_version))
+                {
+                    self.registered.send_replace(Some(began));
+                }
+            } else if let Some((intent, wanted)) = intent.zip(wanted) {
                 held_until = pacing.held_until(&intent, Instant::now());
                 if held_until.is_none() {
                     match self.write(&wanted).await {
                         Ok(written) => {
                             pacing.wrote(intent, Instant::now());
+                            self.registered.send_replace(Some(began));
+                            let version = wanted.metadata.resource_version;
+                            replaced = (written.metadata.resource_version != version).then_some(version);
                             settled = Some((wanted.webhooks, written.webhooks));
                         }
                         // The watch is about to show why.

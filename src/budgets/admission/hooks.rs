@@ -1,53 +1,98 @@
-//! levee's entries in the ValidatingWebhookConfiguration. They fail closed only where a budget is
-//! enforced, and keep from levee whatever must work while it is down.
+//! levee's entries in the ValidatingWebhookConfiguration. They send levee only what some budget guards,
+//! fail closed only for what an enforcing one guards, and keep from levee whatever must work while it
+//! is down.
 
-use std::collections::BTreeSet;
+mod conditions;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::{
-    api::admissionregistration::v1::{MatchCondition, ValidatingWebhookConfiguration},
+    api::admissionregistration::v1::{RuleWithOperations, ValidatingWebhookConfiguration},
     apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
 };
 
-use super::{BUDGET_PATH, Exemptions, POD_PATH};
+use super::{BUDGET_PATH, Exemptions, POD_PATH, TRACE_PATH};
 use crate::{
-    budgets::{api::BUDGETS, index::pod::NO_PROTECT},
+    budgets::api::{BUDGETS, Operation, route::Routes},
     runtime::discovery::PODS,
     webhook::hook::{Hook, rule},
 };
 
 const GUARDED_PODS: &str = "guarded-pods.levee.dev";
 const OTHER_PODS: &str = "other-pods.levee.dev";
-
+const NAME_KEY: &str = "kubernetes.io/metadata.name";
 /// `In` needs a value. This one is a valid label value, but no namespace can have it as its name.
 const NO_NAMESPACE: &str = "NO_NAMESPACE";
 
-pub fn all(enforced: &BTreeSet<String>, exemptions: &Exemptions) -> Vec<Hook> {
-    let pods = Hook {
+/// The requests that one entry is about.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Requests {
+    All,
+    Evictions,
+    Deletes,
+    Updates,
+    Resizes,
+}
+
+impl Requests {
+    const KINDS: [Self; 4] = [Self::Evictions, Self::Deletes, Self::Updates, Self::Resizes];
+
+    /// The kinds that can be one of `operations`. A resize that restarts a container is an update.
+    fn of(operations: &BTreeSet<Operation>) -> BTreeSet<Self> {
+        let kinds = operations.iter().flat_map(|operation| match operation {
+            Operation::Evict => &[Self::Evictions][..],
+            Operation::Delete => &[Self::Deletes],
+            Operation::Update => &[Self::Updates, Self::Resizes],
+            Operation::Resize => &[Self::Resizes],
+        });
+        kinds.copied().collect()
+    }
+
+    fn entry(self, fail_closed: bool) -> &'static str {
+        let (closed, open) = match self {
+            Self::All => (GUARDED_PODS, OTHER_PODS),
+            Self::Evictions => ("guarded-evictions.levee.dev", "other-evictions.levee.dev"),
+            Self::Deletes => ("guarded-deletes.levee.dev", "other-deletes.levee.dev"),
+            Self::Updates => ("guarded-updates.levee.dev", "other-updates.levee.dev"),
+            Self::Resizes => ("guarded-resizes.levee.dev", "other-resizes.levee.dev"),
+        };
+        if fail_closed { closed } else { open }
+    }
+
+    fn rules(self, has_kruise: bool) -> Vec<RuleWithOperations> {
+        match self {
+            Self::All => Self::KINDS.into_iter().flat_map(|kind| kind.rules(has_kruise)).collect(),
+            Self::Evictions => vec![rule(PODS, &["CREATE"], &["pods/eviction"])],
+            Self::Deletes => vec![rule(PODS, &["DELETE"], &["pods"])],
+            Self::Updates if has_kruise => vec![rule(PODS, &["UPDATE"], &["pods", "pods/status"])],
+            Self::Updates => vec![rule(PODS, &["UPDATE"], &["pods"])],
+            Self::Resizes => vec![rule(PODS, &["UPDATE"], &["pods/resize"])],
+        }
+    }
+}
+
+/// Each request matches at most one entry that judges it. The two for all requests are always there.
+pub fn all(routes: &Routes, exemptions: &Exemptions, has_kruise: bool) -> Vec<Hook> {
+    let routes = || routes.iter().filter(|(name, _)| !exemptions.namespaces.contains(*name));
+    let mut entries = BTreeMap::from([false, true].map(|is_open| ((Requests::All, is_open), Vec::new())));
+    for (name, route) in routes() {
+        let closed = Requests::of(&route.closed);
+        for (is_open, kinds) in [(true, &Requests::of(&route.guarded) - &closed), (false, closed)] {
+            let kinds = if kinds.len() == Requests::KINDS.len() { [Requests::All].into() } else { kinds };
+            kinds.into_iter().for_each(|kind| entries.entry((kind, is_open)).or_default().push(name.clone()));
+        }
+    }
+    let judging = entries.into_iter().map(|((requests, is_open), names)| Hook {
+        name: requests.entry(!is_open),
         path: POD_PATH,
-        rules: vec![
-            rule(PODS, &["DELETE", "UPDATE"], &["pods"]),
-            rule(PODS, &["CREATE"], &["pods/eviction"]),
-            rule(PODS, &["UPDATE"], &["pods/resize"]),
-        ],
+        rules: requests.rules(has_kruise),
+        fail_closed: !is_open,
         side_effects: true,
-        conditions: conditions(exemptions),
-        ..Hook::default()
-    };
-    vec![
-        Hook {
-            name: GUARDED_PODS,
-            fail_closed: true,
-            timeout_seconds: 10,
-            namespaces: namespaces("In", enforced.difference(&exemptions.namespaces)),
-            ..pods.clone()
-        },
-        // A new budget binds here at once, before the leader has moved its namespace above.
-        Hook {
-            name: OTHER_PODS,
-            timeout_seconds: 5,
-            namespaces: namespaces("NotIn", enforced.union(&exemptions.namespaces)),
-            ..pods
-        },
+        timeout_seconds: if is_open { 5 } else { 10 },
+        namespaces: namespaces(names, exemptions),
+        conditions: conditions::may_disrupt(exemptions),
+    });
+    let others = [
         Hook {
             name: "budgets.levee.dev",
             path: BUDGET_PATH,
@@ -55,67 +100,43 @@ pub fn all(enforced: &BTreeSet<String>, exemptions: &Exemptions) -> Vec<Hook> {
             timeout_seconds: 5,
             ..Hook::default()
         },
-    ]
+        Hook {
+            name: "traces.levee.dev",
+            path: TRACE_PATH,
+            rules: vec![rule(PODS, &["UPDATE"], &["pods"]), rule(BUDGETS, &["DELETE"], &[BUDGETS.plural])],
+            fail_closed: false,
+            side_effects: true,
+            timeout_seconds: 2,
+            namespaces: namespaces(routes().map(|(name, _)| name.clone()).collect(), exemptions),
+            conditions: conditions::breaks_glass(exemptions),
+        },
+    ];
+    judging.chain(others).collect()
 }
 
-/// The namespaces that neither pod entry covers. `None` if the configuration is not levee's.
+/// The namespaces that levee or the platform leaves out by name. `None` if the configuration is not levee's.
 pub fn skipped_namespaces(configuration: &ValidatingWebhookConfiguration) -> Option<BTreeSet<String>> {
-    let named = |name: &str| {
+    let named = |name: &str, operator: &str| {
         let hook = configuration.webhooks.iter().flatten().find(|hook| hook.name == name)?;
         let terms = hook.namespace_selector.iter().flat_map(|selector| &selector.match_expressions).flatten();
+        let terms = terms.filter(|term| term.key == NAME_KEY && term.operator == operator);
         Some(terms.flat_map(|term| &term.values).flatten().cloned().collect::<BTreeSet<_>>())
     };
-    Some(&named(OTHER_PODS)? - &named(GUARDED_PODS)?)
+    // In the entries of an earlier release, the second leaves out the namespaces of the first.
+    let by_other = &named(OTHER_PODS, "NotIn")? - &named(GUARDED_PODS, "In")?;
+    Some(&by_other | &named(GUARDED_PODS, "NotIn")?)
 }
 
-fn namespaces<'a>(operator: &str, names: impl Iterator<Item = &'a String>) -> LabelSelector {
-    let mut values: Vec<String> = names.cloned().collect();
-    if values.is_empty() {
-        values.push(NO_NAMESPACE.to_owned());
+/// The second term changes nothing. Platforms such as GKE look for it, and the commands read it.
+fn namespaces(mut names: Vec<String>, exemptions: &Exemptions) -> LabelSelector {
+    if names.is_empty() {
+        names.push(NO_NAMESPACE.to_owned());
     }
-    let key = "kubernetes.io/metadata.name".to_owned();
-    let term = LabelSelectorRequirement { key, operator: operator.to_owned(), values: Some(values) };
-    LabelSelector { match_expressions: Some(vec![term]), match_labels: None }
-}
-
-/// A CEL error counts as a failure of the webhook, so every field is optional here. An eviction has
-/// no `oldObject`, and a delete no `object`.
-fn conditions(Exemptions { users, groups, .. }: &Exemptions) -> Vec<MatchCondition> {
-    // A JSON list of strings is a CEL list of the same strings.
-    let [users, groups] = [users, groups].map(|names| serde_json::Value::from(names.clone()));
-    let is_protected = |pod: &str| {
-        format!("{pod}.metadata.?annotations[?'{NO_PROTECT}'].orValue('').trim().lowerAscii() != 'true'")
+    let term = |operator: &str, values| LabelSelectorRequirement {
+        key: NAME_KEY.into(),
+        operator: operator.into(),
+        values: Some(values),
     };
-    let changed = [
-        "metadata.?labels.orValue({})",
-        "metadata.?ownerReferences.orValue([])",
-        "spec.?containers.orValue([]).map(c, c.?image.orValue(''))",
-        "spec.?initContainers.orValue([]).map(c, c.?image.orValue(''))",
-    ];
-    let changed = changed.map(|field| format!("object.{field} != oldObject.{field}")).join(" || ");
-    let conditions = [
-        (
-            "voluntary",
-            format!(
-                "!(request.userInfo.?username.orValue('') in {users}) \
-                 && !request.userInfo.?groups.orValue([]).exists(group, group in {groups})"
-            ),
-        ),
-        (
-            "active-and-protected",
-            format!(
-                "oldObject == null || (!has(oldObject.metadata.deletionTimestamp) \
-                 && !(oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed']) && {})",
-                is_protected("oldObject")
-            ),
-        ),
-        (
-            "may-disrupt",
-            format!(
-                "request.operation != 'UPDATE' || ({} && (request.?subResource.orValue('') == 'resize' || {changed}))",
-                is_protected("object")
-            ),
-        ),
-    ];
-    conditions.map(|(name, expression)| MatchCondition { name: name.to_owned(), expression }).into()
+    let terms = vec![term("In", names), term("NotIn", exemptions.namespaces.iter().cloned().collect())];
+    LabelSelector { match_expressions: Some(terms), match_labels: None }
 }

@@ -9,15 +9,15 @@ use kube::core::{
 use serde::Deserialize;
 use tracing::{debug, info};
 
-use super::Admission;
+use super::{Admission, autoscalers};
 use crate::{
     budgets::{
         api::Operation,
-        checks::{disruption::Disruption, refusal::Refusal},
+        checks::{caller::Caller, disruption::Disruption, refusal::Refusal},
         index::pod::PodObject,
         replica::io::{Admitted, Preconditions, Subject},
     },
-    runtime::{meta::null_as_default, text::clip},
+    runtime::{discovery::PODS, meta::null_as_default, text::clip},
     webhook::review::{Answer, Malformed, Review, Verb},
 };
 
@@ -50,10 +50,14 @@ fn read(review: &Review) -> Result<Option<(Subject, bool)>, Malformed> {
             return Ok(Some((subject, review.dry_run || !dry_run.is_empty())));
         }
         (Verb::Delete, "", "Pod") => {
-            Some(Disruption::new(Operation::Delete, review.old_object::<PodObject>()?.reduce()))
+            let pod = review.old_object::<PodObject>()?;
+            (!pod.is_condemned()).then(|| Disruption::new(Operation::Delete, pod.reduce()))
         }
         (Verb::Update, "" | "resize", "Pod") => {
             Disruption::of_update(&review.old_object()?, &review.object()?)
+        }
+        (Verb::Update, "status", "Pod") => {
+            Disruption::of_status_update(&review.old_object()?, &review.object()?)
         }
         _ => None,
     };
@@ -72,18 +76,30 @@ pub async fn review(admission: Arc<Admission>, review: Review) -> Answer {
             return Answer::refuse(Status::failure(&message, "BadRequest").with_code(400));
         }
     };
-    let (operation, pod) = match &subject {
-        Subject::Eviction { pod, .. } => (Operation::Evict, pod.clone()),
-        Subject::Change(change) => (change.operation, change.pod.name.to_string()),
+    let (driver, namespace, caller) =
+        (&admission.driver, review.namespace.as_str(), &review.user_info.username);
+    let (operation, pod, doomed_pod) = match &subject {
+        Subject::Eviction { pod, .. } => (Operation::Evict, pod.clone(), None),
+        Subject::Change(change) => {
+            let is_doomed = autoscalers::removes_node(&admission, &review, change).await;
+            let reference = || PODS.preferred().reference(namespace, &change.pod.name, &change.pod.uid);
+            (change.operation, change.pod.name.to_string(), is_doomed.then(reference))
+        }
     };
-    let (driver, namespace) = (&admission.driver, review.namespace.as_str());
-    let decided = driver.review(namespace, subject, dry_run, review.deadline).await;
+    let asking = Caller { is_removing_node: doomed_pod.is_some(), ..Caller::named(caller) };
+    let decided = driver.review(namespace, subject, asking, dry_run, review.deadline).await;
+    if let (Some(doomed), Ok(Admitted::Guarded(_)), false) = (doomed_pod, &decided, dry_run) {
+        info!(namespace, pod, caller, "admitted, because its node is being removed");
+        let note = format!(
+            "{caller} is removing this pod's node, so its delete is admitted whatever its budgets allow"
+        );
+        driver.context.events.warning(doomed, "NodeRemoved", &note);
+    }
 
-    let caller = &review.user_info.username;
     let report = |verdict, reason, refusal: &Refusal| {
         driver.metrics.count_verdict(operation, verdict, refusal.cause.label());
         let (operation, why) = (operation.name(), refusal.to_string());
-        info!(namespace, pod, operation, caller, dry_run, why, "{verdict}");
+        info!(namespace, budget = refusal.budget, pod, operation, caller, dry_run, why, "{verdict}");
         if let Some(budget) =
             refusal.budget.as_ref().filter(|_| !dry_run).and_then(|b| driver.reference(namespace, b))
         {
@@ -94,7 +110,7 @@ pub async fn review(admission: Arc<Admission>, review: Review) -> Answer {
     match decided {
         Err(refusal) => {
             report("refused", "DisruptionRefused", &refusal);
-            Answer::refuse(status(operation, &refusal))
+            Answer::refuse(status(operation, &format!("{namespace}/{pod}"), &refusal, driver.cannot_wake()))
         }
         Ok(Admitted::Guarded(audited)) if !audited.is_empty() => {
             audited.iter().for_each(|refusal| report("audited", "WouldRefuse", refusal));
@@ -116,14 +132,29 @@ pub async fn review(admission: Arc<Admission>, review: Review) -> Answer {
 
 /// `kubectl drain` waits on 429 and gives up on anything else. There is no `retryAfterSeconds`,
 /// on which client-go would retry ten times without a word.
-fn status(operation: Operation, refusal: &Refusal) -> Status {
-    let message = refusal.to_string();
+fn status(operation: Operation, pod: &str, refusal: &Refusal, cannot_wake: bool) -> Status {
+    let mut message = match operation {
+        // A drain names the pod itself, and Cluster API groups pods by this message.
+        Operation::Evict => refusal.to_string(),
+        _ => format!("cannot {} pod {pod}: {refusal}", operation.name().to_lowercase()),
+    };
+    if cannot_wake && operation != Operation::Evict {
+        message += ". levee lacks its role for remedies, so a controller may sleep on once there is room; any change to the pod wakes it";
+    }
     let (code, reason) = match operation == Operation::Evict || refusal.cause.is_retryable() {
         true => (429, "TooManyRequests"),
         false => (403, "Forbidden"),
     };
-    let cause =
-        StatusCause { reason: "DisruptionBudget".into(), message: message.clone(), field: String::new() };
+    // Some clients print the causes after the message.
+    let by = match refusal.names().join(", ") {
+        names if names.is_empty() => "levee".to_owned(),
+        names => names,
+    };
+    let cause = StatusCause {
+        reason: "DisruptionBudget".into(),
+        message: format!("(held by {by})"),
+        field: String::new(),
+    };
     let (name, group, kind, uid) = Default::default();
     let details = StatusDetails { name, group, kind, uid, causes: vec![cause], retry_after_seconds: 0 };
     Status::failure(&message, reason).with_code(code).with_details(details)
@@ -172,7 +203,8 @@ mod tests {
     fn an_eviction_and_whatever_levee_cannot_know_are_told_to_retry() {
         let codes = |cause: Cause| {
             let refusal = Refusal { budget: Some("web".into()), cause };
-            [Operation::Evict, Operation::Delete].map(|operation| status(operation, &refusal).code)
+            [Operation::Evict, Operation::Delete]
+                .map(|operation| status(operation, "shop/web-0", &refusal, false).code)
         };
         let hidden = HiddenOwner { owner: Default::default(), cause: Failure::Forbidden("shards".into()) };
         assert_eq!(codes(Cause::Fault(Fault::Invalid("it".into()))), [429, 403]);

@@ -174,9 +174,17 @@ impl BudgetSettings {
         }
     }
 
+    pub fn mode(&self) -> &'static str {
+        if self.audit { "audit" } else { "enforce" }
+    }
+
     /// Whether the budget can refuse anything.
     pub fn enforces(&self) -> bool {
         !self.audit && self.target.is_some()
+    }
+
+    pub fn holds_everyone(&self) -> bool {
+        !self.audit && !self.frees_rollouts && self.exempt_users.is_empty()
     }
 
     pub fn workload(&self) -> Option<&Owner> {

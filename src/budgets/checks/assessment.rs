@@ -33,24 +33,25 @@ pub struct Judgement {
     pub verdicts: Vec<Verdict>,
     /// The digests of all the budgets that cover the pod, whether or not they guard the request.
     pub consulted: BTreeSet<u32>,
-    /// A native PodDisruptionBudget that visibly has no room for the eviction.
+    /// A native PodDisruptionBudget that is sure to refuse the eviction.
     pub pdb: Option<Refusal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
     pub budget: String,
-    /// The budget only reports.
+    /// The budget does not hold the request: it only reports, or exempts the caller.
     pub audit: bool,
     pub refusal: Option<Refusal>,
 }
 
 impl Judgement {
-    /// All enforcing budgets must agree. A refusal that stands comes before one that is about to change.
+    /// All enforcing budgets must agree. Of several refusals, the one that will last longest speaks.
     pub fn refusal(&self) -> Option<&Refusal> {
         let enforced = self.verdicts.iter().filter(|verdict| !verdict.audit);
         let refusals = enforced.filter_map(|verdict| verdict.refusal.as_ref()).chain(&self.pdb);
-        refusals.min_by_key(|refusal| matches!(refusal.cause, Cause::Behind(_)))
+        refusals
+            .min_by_key(|Refusal { cause, .. }| (matches!(cause, Cause::Behind(_)), cause.waiting_can_help()))
     }
 
     /// What budgets in audit mode would have refused.
@@ -91,14 +92,16 @@ pub fn assess(
     }
     let verdicts = budgets().filter(|budget| !has_agreed(budget)).map(|budget| Verdict {
         budget: budget.name().to_owned(),
-        audit: budget.settings.audit,
+        audit: budget.settings.audit || disruption.is_exempt_from(budget, index),
         refusal: judge(&Count::new(namespace, budget, view), disruption),
     });
     let verdicts: Vec<_> = verdicts.collect();
-    let is_blocked = disruption.operation == Operation::Evict
-        && verdicts.iter().any(|verdict| !verdict.audit)
-        && index.pdbs.values().any(|pdb| pdb.blocks(pod));
-    let pdb = is_blocked.then(|| pdb::check(index, pod)).flatten();
+    let asks_pdbs = disruption.operation == Operation::Evict && verdicts.iter().any(|verdict| !verdict.audit);
+    // The API server itself waits a while for a PDB to be counted.
+    let pdb = asks_pdbs
+        .then(|| pdb::check(index, pod))
+        .flatten()
+        .filter(|cause| !matches!(cause, pdb::PdbCause::Uncounted(_)));
     Assessment::Judged(Judgement {
         verdicts,
         consulted,

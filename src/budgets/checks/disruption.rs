@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::caller::Caller;
 use crate::budgets::{
     api::{
         Operation,
@@ -14,6 +15,7 @@ use crate::budgets::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Disruption {
     pub operation: Operation,
+    pub caller: Caller,
     /// The pod before the request, which may be a little out of date.
     pub pod: Pod,
     pub restarts: Vec<Restart>,
@@ -27,7 +29,18 @@ pub struct Disruption {
 
 impl Disruption {
     pub fn new(operation: Operation, pod: Pod) -> Self {
-        Self { operation, pod, restarts: Vec::new(), generation: 0, after: None, only_relabels: false }
+        let (caller, restarts) = Default::default();
+        Self { operation, caller, pod, restarts, generation: 0, after: None, only_relabels: false }
+    }
+
+    pub fn by(self, caller: Caller) -> Self {
+        Self { caller, ..self }
+    }
+
+    /// An update of a pod's status. Only that with which OpenKruise begins an update in place disrupts.
+    pub fn of_status_update(old: &PodObject, new: &PodObject) -> Option<Self> {
+        let pod = old.reduce();
+        (new.is_gate_closed() && pod.state == State::Ready).then(|| Self::new(Operation::Update, pod))
     }
 
     /// An update of a pod or of its `resize` subresource. `None` if it cannot disrupt.
@@ -47,7 +60,7 @@ impl Disruption {
         }
         let counts_generations = old.generation() > 0 && !restarts.is_empty();
         let generation = if counts_generations { old.generation().saturating_add(1) } else { 0 };
-        Some(Self { operation: Operation::Update, pod, restarts, generation, after, only_relabels })
+        Some(Self { restarts, generation, after, only_relabels, ..Self::new(Operation::Update, pod) })
     }
 
     /// `budgets` are the digests of the other budgets that have their say.
@@ -79,8 +92,13 @@ impl Disruption {
         self.pod.is_available() || (!self.only_relabels && is_cached())
     }
 
+    /// A built-in controller removes an unready pod only to replace an outdated one or to scale down.
+    /// Holding that would keep the fix from a workload whose pods are all broken.
     pub(super) fn is_guarded_while_unready(&self, count: &Count<'_>) -> bool {
-        count.budget.settings.guards_unready && self.pod.state == State::NotReady && !self.only_relabels
+        count.budget.settings.guards_unready
+            && self.pod.state == State::NotReady
+            && !self.only_relabels
+            && !self.is_by_own_controller()
     }
 
     /// Whether it passes only because its pod is not available, while others have been admitted that

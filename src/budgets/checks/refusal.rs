@@ -14,6 +14,7 @@ use crate::budgets::{
         fault::{Fault, HiddenOwner},
         topology::UNKNOWN,
     },
+    index::wedge::Wedge,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,6 +107,32 @@ impl Cause {
         }
     }
 
+    /// Whether something is on its way that would end it.
+    pub fn waiting_can_help(&self) -> bool {
+        !self.is_hopeless() && !self.needs_repair()
+    }
+
+    /// Whether there would be no room even once every pod that is just starting is Ready.
+    fn needs_repair(&self) -> bool {
+        let sound =
+            |shortage: &Shortage| shortage.counts.size.saturating_sub(shortage.ownerless + shortage.broken);
+        match self {
+            Self::NoRoom { shortage, floor, .. } => shortage.broken > 0 && sound(shortage) <= *floor,
+            Self::Unhealthy(shortage) => shortage.broken > 0 && sound(shortage) < shortage.counts.desired,
+            Self::OtherDomain { shortage, .. } => shortage.broken > 0,
+            _ => false,
+        }
+    }
+
+    pub(super) fn shortage_mut(&mut self) -> Option<&mut Shortage> {
+        match self {
+            Self::NoRoom { shortage, .. }
+            | Self::Unhealthy(shortage)
+            | Self::OtherDomain { shortage, .. } => Some(shortage),
+            _ => None,
+        }
+    }
+
     pub fn shortage(&self) -> Option<&Shortage> {
         match self {
             Self::NoRoom { shortage, .. }
@@ -117,12 +144,20 @@ impl Cause {
 
     /// Whether waiting can help, and what else would.
     fn outlook(&self) -> String {
+        if let Some(Shortage { wedge: Some(wedge), namespace, .. }) = self.shortage() {
+            return way_out(wedge, namespace);
+        }
         match (self, self.is_hopeless()) {
             (Self::NoRoom { shortage, floor, .. }, true) if shortage.counts.size > *floor => {
                 format!(
                     "Waiting will not help: no controller replaces {}",
                     pods(shortage.ownerless, "missing")
                 )
+            }
+            (Self::NoRoom { shortage, limit, .. }, true)
+                if limit.never_allows() && shortage.counts.total == shortage.counts.size =>
+            {
+                "Waiting will not help: loosen the budget, which has no room at any size".into()
             }
             (Self::NoRoom { .. }, true) => {
                 "Waiting will not help: scale the workload up or loosen the budget".into()
@@ -132,11 +167,28 @@ impl Cause {
             (Self::Yielding | Self::LedgerFull(_), _) => "Waiting will help: try again shortly".into(),
             (Self::Behind(_) | Self::Trouble(_), _) => "Try again shortly".into(),
             _ => match self.shortage() {
+                Some(shortage) if self.needs_repair() => {
+                    format!("Waiting alone will not help: it needs {}", shortage.awaited())
+                }
                 Some(shortage) => format!("Waiting can help: it is waiting for {}", shortage.awaited()),
                 None => "Waiting can help".into(),
             },
         }
     }
+}
+
+fn way_out(wedge: &Wedge, namespace: &str) -> String {
+    let name = &wedge.object().name.name;
+    let (step, command) = match wedge {
+        Wedge::AbandonedSet { available, .. } => (
+            "an abandoned ReplicaSet is scaled down",
+            format!("scale -n {namespace} replicaset/{name} --replicas={available}"),
+        ),
+        Wedge::BrokenPod(_) => {
+            ("an outdated pod that is not Ready is replaced", format!("delete -n {namespace} pod/{name}"))
+        }
+    };
+    format!("The rollout goes on once {step}. If levee may not do that, run `kubectl {command}`")
 }
 
 impl fmt::Display for Refusal {
@@ -152,7 +204,7 @@ impl fmt::Display for Refusal {
             Cause::Unhealthy(shortage) => {
                 write!(
                     f,
-                    "{budget} lets a pod that is not Ready go only while it is met: {}",
+                    "{budget} keeps pods that are not Ready while too few others are available: {}",
                     shortage.counts
                 )
             }

@@ -2,7 +2,20 @@
 
 use std::fmt;
 
-use crate::budgets::count::{Count, Counts};
+use crate::budgets::{
+    count::{Count, Counts},
+    index::{
+        kinds::STATEFUL_SETS,
+        pod::{Pod, State},
+        wedge::Wedge,
+    },
+};
+
+/// A pod that has not been Ready for this many seconds is not just starting. A Deployment gives up then too.
+const LONGEST_START: i64 = 600;
+/// Missing pods are looked for among this many of a StatefulSet's first ordinals.
+const ORDINALS: u32 = 200;
+const NAMED: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shortage {
@@ -11,22 +24,41 @@ pub struct Shortage {
     named: Vec<String>,
     /// How many there are in all.
     unavailable: u32,
+    /// Those of them that are not on their way to being Ready.
+    pub broken: u32,
     /// Pods that should exist and do not.
     pub missing: u32,
+    /// Up to three of them, if they are a StatefulSet's.
+    missing_names: Vec<String>,
     /// Those of them that had no owner, which nothing is going to replace.
     pub ownerless: u32,
     /// The command that forgets pods which are missing from a remembered size, if any are.
     pub recount: Option<String>,
+    /// What keeps the caller's own rollout from ever making room.
+    pub wedge: Option<Wedge>,
+    pub namespace: String,
 }
 
 impl Shortage {
     pub fn of(count: &Count<'_>) -> Self {
-        let named = count.unavailable().take(3).map(|(pod, why)| format!("{} ({why})", pod.name));
+        let (mut broken, mut starting, mut broken_pods) = (Vec::new(), Vec::new(), 0);
+        for (pod, why) in count.unavailable() {
+            let trouble = trouble(pod, why, count.view.now.wall.as_second());
+            broken_pods += u32::from(trouble.is_some());
+            let names = if trouble.is_some() { &mut broken } else { &mut starting };
+            if names.len() < NAMED {
+                names.push(format!("{} ({})", pod.name, trouble.as_deref().unwrap_or(why)));
+            }
+        }
         let parts = &count.budget.sizing.parts;
         let is_remembered = parts.values().any(|part| part.is_peak && part.size > part.selected);
         Self {
             counts: count.own,
-            named: named.collect(),
+            named: broken.into_iter().chain(starting).take(NAMED).collect(),
+            broken: broken_pods,
+            missing_names: missing_names(count).take(NAMED).collect(),
+            wedge: None,
+            namespace: count.namespace.name.clone(),
             unavailable: count.active.saturating_sub(count.own.available),
             missing: count.own.size.saturating_sub(count.active),
             ownerless: parts.get(&None).map_or(0, |part| part.size.saturating_sub(part.selected)),
@@ -40,9 +72,36 @@ impl Shortage {
         let mut awaited = self.named.clone();
         let unnamed = self.unavailable.saturating_sub(awaited.len() as u32);
         awaited.extend((unnamed > 0).then(|| format!("{unnamed} more")));
-        awaited.extend((self.missing > 0).then(|| pods(self.missing, "missing")));
+        let names = self.missing_names.iter().take(self.missing as usize);
+        let nameless = self.missing - names.len() as u32;
+        awaited.extend(names.map(|name| format!("{name} (missing)")));
+        awaited.extend((nameless > 0).then(|| pods(nameless, "missing")));
         if awaited.is_empty() { "its pods to recover".to_owned() } else { awaited.join(", ") }
     }
+}
+
+/// Why an unavailable pod is not just starting or leaving. `now` is in Unix seconds.
+fn trouble(pod: &Pod, why: &str, now: i64) -> Option<String> {
+    let seconds = now.saturating_sub(pod.state_since);
+    let is_overdue = pod.state_since != 0 && seconds >= LONGEST_START;
+    match pod.ailment {
+        _ if !matches!(pod.state, State::Pending | State::NotReady) => None,
+        Some(ailment) => Some(ailment.words().to_owned()),
+        None => is_overdue.then(|| format!("{why} for {} minutes", seconds / 60)),
+    }
+}
+
+fn missing_names<'a>(count: &'a Count<'_>) -> impl Iterator<Item = String> + 'a {
+    let index = count.index();
+    let short = count.budget.sizing.parts.iter().filter(|(_, part)| part.selected < part.size);
+    let sets = short.filter_map(|(owner, _)| owner.as_ref().filter(|owner| owner.name.is_a(STATEFUL_SETS)));
+    let names =
+        sets.filter_map(|set| Some((set, index.owners.link(set).found()?))).flat_map(|(set, workload)| {
+            let ordinals = (workload.rollout.first_ordinal..=u32::MAX)
+                .take(workload.size.number().unwrap_or(0).min(ORDINALS) as usize);
+            ordinals.map(|ordinal| format!("{}-{ordinal}", set.name.name))
+        });
+    names.filter(|name| !index.pods.get(name).is_some_and(Pod::is_active))
 }
 
 /// Such as "2 missing pods".

@@ -13,7 +13,7 @@ use super::{restarts::Outlook, view::Now};
 use crate::{
     budgets::{
         api::{Status, reservation::Reservation},
-        index::pod::{Pod, PodObject},
+        index::pod::{Pod, PodObject, State},
         safeguard::Safeguard,
     },
     runtime::time::between,
@@ -230,7 +230,7 @@ impl Reservation {
             Some(pod) if self.is_for(pod, made) => match self.restarts.is_empty() {
                 _ if !pod.is_active() => true,
                 _ if self.removal || pod.version <= self.version => false,
-                true => pod.withdrawn || has_left(pod),
+                true => pod.withdrawn || pod.state != State::Ready || has_left(pod),
                 // Labels could change back before the restart, so they are not enough here.
                 false => self.restarts_show_in(pod),
             },

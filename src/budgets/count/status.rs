@@ -48,7 +48,7 @@ impl Count<'_> {
             remembered_sizes: self.budget.remembered.to_stored(),
             observed_recount: self.budget.recounted.clone(),
             unreadable_owners: self.unreadable_owners(),
-            mode: Some(if self.budget.settings.audit { "audit" } else { "enforce" }.to_owned()),
+            mode: Some(self.budget.settings.mode().to_owned()),
             refusals: stored.and_then(|stored| stored.refusals.clone()),
             conditions: self.conditions(),
             ..Status::default()

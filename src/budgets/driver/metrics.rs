@@ -3,7 +3,11 @@
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 
 use crate::{
-    budgets::api::{Operation, Status},
+    budgets::{
+        api::{Operation, Status},
+        index::wedge::Wedge,
+        remedies::{Outcome, Remedy},
+    },
     runtime::metrics::{Fixed, Metrics},
 };
 
@@ -12,6 +16,8 @@ type PerBudget = Family<[(&'static str, String); 2], Gauge>;
 pub struct BudgetMetrics {
     verdicts: Family<Fixed<3>, Counter>,
     writes: Family<Fixed<1>, Counter>,
+    remedies: Family<Fixed<2>, Counter>,
+    broken_glass: Family<Fixed<1>, Counter>,
     pub lapsed: Counter,
     pub stale: Gauge,
     per_budget: [PerBudget; 5],
@@ -29,6 +35,9 @@ impl BudgetMetrics {
         Self {
             verdicts: metrics.add("budget_verdicts", "Answers to pod disruptions"),
             writes: metrics.add("budget_writes", "Writes of a budget's status, by result"),
+            remedies: metrics.add("budget_remedies", "Writes that record or end a wait, by result"),
+            broken_glass: metrics
+                .add("budget_glass_broken", "Pods annotated no-protect, and budgets deleted"),
             lapsed: metrics.add("budget_lapses", "Admitted deletes and evictions that never happened"),
             stale: metrics
                 .add("budget_view_stale", "1 while this replica refuses because a watch is cut off"),
@@ -44,6 +53,26 @@ impl BudgetMetrics {
 
     pub fn count_write(&self, result: &'static str) {
         self.writes.get_or_create(&[("result", result)]).inc();
+    }
+
+    pub fn count_remedy(&self, remedy: &Remedy, outcome: Outcome) {
+        let remedy = match remedy {
+            Remedy::Mark { condition, .. } if condition.status == "True" => "record",
+            Remedy::Mark { .. } => "wake",
+            Remedy::Unblock(Wedge::AbandonedSet { .. }) => "scale_down",
+            Remedy::Unblock(Wedge::BrokenPod(_)) => "evict",
+        };
+        let result = match outcome {
+            Outcome::Done(_) => "done",
+            Outcome::Declined => "declined",
+            Outcome::Denied => "forbidden",
+            Outcome::Failed => "failed",
+        };
+        self.remedies.get_or_create(&[("remedy", remedy), ("result", result)]).inc();
+    }
+
+    pub fn count_broken_glass(&self, how: &'static str) {
+        self.broken_glass.get_or_create(&[("how", how)]).inc();
     }
 
     pub fn clear_budgets(&self) {

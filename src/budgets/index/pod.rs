@@ -2,6 +2,7 @@
 //!
 //! [`PodObject`] is the one type that a pod is decoded into, from JSON or from protobuf.
 
+mod conditions;
 mod protobuf;
 pub mod scheduling;
 
@@ -10,9 +11,13 @@ use std::{collections::BTreeMap, hash::Hasher, sync::Arc, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
-use self::scheduling::{Affinity, Needs, Taint};
+pub use self::conditions::{Ailment, IN_PLACE_GATE, INVOLUNTARY_REASONS};
+use self::{
+    conditions::Condition,
+    scheduling::{Affinity, Needs, Taint},
+};
 use crate::{
-    budgets::api::Owner,
+    budgets::api::{Owner, pending::Pending},
     runtime::{
         meta::{Meta, null_as_default, version_number},
         selector::PackedLabels,
@@ -20,6 +25,8 @@ use crate::{
 };
 
 pub const NO_PROTECT: &str = "pub.kruise.io/no-protect";
+/// The values that OpenKruise takes for true, in lower case.
+pub const NO_PROTECT_VALUES: [&str; 3] = ["true", "1", "t"];
 pub const UNAVAILABLE_PREFIX: &str = "unavailable-pod.kruise.io/";
 const UPDATE_GRACE: &str = "apps.kruise.io/inplace-update-grace";
 
@@ -37,6 +44,11 @@ pub struct Pod {
     /// Empty until it is scheduled.
     pub node: Box<str>,
     pub state: State,
+    /// When it last turned Ready or ceased to be, or else was created. In Unix seconds; zero if unknown.
+    pub state_since: i64,
+    pub ailment: Option<Ailment>,
+    /// A disruption of it that was refused, and is waiting.
+    pub pending: Option<Box<Pending>>,
     /// It has a label that declares it unavailable.
     pub withdrawn: bool,
     pub no_protect: bool,
@@ -197,15 +209,6 @@ struct Status {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
-    reason: String,
-    message: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ContainerStatus {
     name: String,
@@ -220,6 +223,7 @@ struct ContainerStatus {
 struct ContainerState {
     running: Option<IgnoredAny>,
     waiting: Option<Waiting>,
+    terminated: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -295,26 +299,8 @@ impl PodObject {
         self.spec.volumes.iter().any(|volume| volume.empty_dir.is_some())
     }
 
-    /// What the kubelet or the scheduler says is wrong, such as `CrashLoopBackOff`.
-    pub fn complaint(&self) -> Option<String> {
-        let Status { conditions, init_container_statuses, container_statuses, .. } = &self.status;
-        let waiting = init_container_statuses.iter().chain(container_statuses).find_map(|container| {
-            let waiting = container.state.waiting.as_ref().filter(|waiting| !waiting.reason.is_empty())?;
-            Some(format!("container {}: {}", container.name, waiting.reason))
-        });
-        waiting.or_else(|| {
-            let failed = |name| conditions.iter().find(|c| c.r#type == name && c.status == "False");
-            let Condition { reason, message, .. } = failed("PodScheduled").or(failed("Ready"))?;
-            [message, reason].into_iter().find(|text| !text.is_empty()).cloned()
-        })
-    }
-
     fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
         self.status.container_statuses.iter().chain(&self.status.init_container_statuses)
-    }
-
-    fn condition(&self, name: &str) -> Option<&Condition> {
-        self.status.conditions.iter().find(|condition| condition.r#type == name && condition.status == "True")
     }
 
     pub fn reduce(&self) -> Pod {
@@ -323,7 +309,7 @@ impl PodObject {
             _ if meta.is_terminating() => State::Terminating,
             "Succeeded" | "Failed" => State::Finished,
             "Running" if self.condition("Ready").is_none() => State::NotReady,
-            "Running" if meta.annotation(UPDATE_GRACE).is_some() => State::Updating,
+            "Running" if meta.annotation(UPDATE_GRACE).is_some() || self.is_gate_closed() => State::Updating,
             "Running" => State::Ready,
             _ => State::Pending,
         };
@@ -348,10 +334,13 @@ impl PodObject {
             owner: meta.controller().map(|owner| Arc::new(owner.into())),
             node: self.spec.node_name.as_str().into(),
             state,
+            state_since: self.state_since().map_or(0, Timestamp::as_second),
+            ailment: self.ailment(),
+            pending: self.pending().map(Box::new),
             withdrawn: meta.labels.keys().any(|key| key.starts_with(UNAVAILABLE_PREFIX)),
-            no_protect: meta
-                .annotation(NO_PROTECT)
-                .is_some_and(|value| value.trim().eq_ignore_ascii_case("true")),
+            no_protect: meta.annotation(NO_PROTECT).is_some_and(|value| {
+                NO_PROTECT_VALUES.iter().any(|yes| value.trim().eq_ignore_ascii_case(yes))
+            }),
             resize_deferred: self.pending_resize() == "Deferred",
             observed_generation,
             runs: self.statuses().map(run).collect(),

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::pod::Pod;
+use super::pod::{Pod, State};
 use crate::budgets::api::{Owner, OwnerName};
 
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,8 @@ pub struct Pods {
     by_name: BTreeMap<Arc<str>, Box<Pod>>,
     /// All of an owner's pods share the key, so that each owner is stored once.
     by_owner: BTreeMap<Arc<Owner>, Owned>,
+    /// The names of those with a disruption pending, unless they are terminating.
+    waiting: BTreeSet<Arc<str>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -33,6 +35,10 @@ impl Pods {
 
     pub fn iter(&self) -> impl Iterator<Item = &Pod> {
         self.by_name.values().map(Box::as_ref)
+    }
+
+    pub fn waiting(&self) -> impl Iterator<Item = &Pod> {
+        self.waiting.iter().filter_map(|name| self.get(name))
     }
 
     /// The direct owners that have pods.
@@ -56,6 +62,7 @@ impl Pods {
     /// Stores a pod, or removes it. Returns the one that had the name before.
     pub fn set(&mut self, name: &str, new: Option<Pod>) -> Option<Box<Pod>> {
         let old = self.by_name.remove(name);
+        self.waiting.remove(name);
         if let Some(old) = &old
             && let Some(owner) = &old.owner
             && let Some(owned) = self.by_owner.get_mut(owner)
@@ -74,6 +81,9 @@ impl Pods {
                 let owned = entry.or_default();
                 owned.names.insert(pod.name.clone());
                 owned.active += u32::from(pod.is_active());
+            }
+            if pod.pending.is_some() && pod.state != State::Terminating {
+                self.waiting.insert(pod.name.clone());
             }
             self.by_name.insert(pod.name.clone(), Box::new(pod));
         }

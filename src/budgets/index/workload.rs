@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
 use serde::Deserialize;
 
-use super::kinds::{CONTROLLERS, DAEMON_SETS, JOBS};
+use super::{
+    kinds::{CONTROLLERS, DAEMON_SETS, DEPLOYMENTS, JOBS, STATEFUL_SETS},
+    pod::digest,
+};
 use crate::{
     budgets::api::Owner,
     runtime::{
@@ -25,11 +28,28 @@ pub struct Workload {
     /// Kept for custom kinds only.
     pub generation: i64,
     pub deleting: bool,
-    /// A Deployment that stops all old pods before it starts a new one.
+    /// It stops all old pods before it starts a new one.
     pub recreates: bool,
+    pub rollout: Rollout,
     pub template: Option<PackedLabels>,
     /// Labels without which its controller lets a pod go and makes another.
     pub selector: PackedLabels,
+}
+
+/// How a built-in workload replaces its pods when its template changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rollout {
+    /// Its strategy is a rolling update, and it is not paused.
+    pub rolls: bool,
+    /// It may start a new pod before it stops an old one.
+    pub surges: bool,
+    /// A ReplicaSet's revision number, or a digest of the revision that a StatefulSet rolls to. Zero
+    /// if it is not known.
+    pub revision: u32,
+    /// The ordinal of a StatefulSet's first pod.
+    pub first_ordinal: u32,
+    /// How many of a StatefulSet's first pods it leaves as they are.
+    pub partition: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -101,12 +121,15 @@ pub struct WorkloadObject {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Spec {
     replicas: Option<u32>,
     selector: Option<LabelSelector>,
     template: Option<Template>,
+    #[serde(alias = "updateStrategy")]
     strategy: Strategy,
+    paused: bool,
+    ordinals: Ordinals,
     parallelism: Option<u32>,
     completions: Option<u32>,
     suspend: bool,
@@ -119,9 +142,23 @@ struct Template {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Strategy {
     r#type: String,
+    rolling_update: RollingUpdate,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RollingUpdate {
+    max_surge: Option<IntOrString>,
+    partition: u32,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Ordinals {
+    start: u32,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -129,6 +166,8 @@ struct Strategy {
 struct Status {
     desired_number_scheduled: u32,
     succeeded: u32,
+    observed_generation: i64,
+    update_revision: String,
     /// A `Scale` has this, as in `app=web,tier in (a,b)`.
     selector: String,
     conditions: Vec<Condition>,
@@ -157,9 +196,37 @@ impl WorkloadObject {
         Workload {
             size: Size::Pods(size),
             recreates: self.spec.strategy.r#type == "Recreate",
+            rollout: self.rollout(kind),
             template: template.map(Into::into),
             selector: selector.map(Into::into).unwrap_or_default(),
             ..Workload::of(&self.metadata)
+        }
+    }
+
+    fn rollout(&self, kind: Kind) -> Rollout {
+        let Self { metadata, spec: Spec { strategy, paused, ordinals, .. }, status } = self;
+        let revision = match kind {
+            STATEFUL_SETS if status.observed_generation >= metadata.generation => {
+                digest([&*status.update_revision])
+            }
+            STATEFUL_SETS | DEPLOYMENTS => 0,
+            _ => metadata
+                .annotation("deployment.kubernetes.io/revision")
+                .and_then(|n| n.parse().ok())
+                .unwrap_or(0),
+        };
+        let surges = match &strategy.rolling_update.max_surge {
+            Some(IntOrString::Int(pods)) => *pods > 0,
+            Some(IntOrString::String(percent)) => !percent.trim_matches(['0', '%']).is_empty(),
+            None => false,
+        };
+        let rolls = strategy.r#type == "RollingUpdate" && !paused;
+        Rollout {
+            rolls,
+            surges,
+            revision,
+            first_ordinal: ordinals.start,
+            partition: strategy.rolling_update.partition,
         }
     }
 

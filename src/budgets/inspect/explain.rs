@@ -182,7 +182,7 @@ impl From<Ruling> for Answer {
         let refused = |refusal: Refusal| Refused {
             by: refusal.names(),
             message: refusal.to_string(),
-            waiting_can_help: !refusal.cause.is_hopeless(),
+            waiting_can_help: refusal.cause.waiting_can_help(),
         };
         Self {
             allowed: refusals.is_empty(),

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     budgets::{
         api::Operation,
-        checks::{disruption::Disruption, refusal::Refusal},
+        checks::{caller::Caller, disruption::Disruption, refusal::Refusal},
         index::pod::{Pod, PodObject},
     },
     runtime::{discovery::PODS, meta::Key},
@@ -29,6 +29,7 @@ const READS: usize = 4;
 pub struct Eviction {
     pod: String,
     preconditions: Preconditions,
+    caller: Caller,
     read: Read,
 }
 
@@ -39,8 +40,8 @@ enum Read {
 }
 
 impl Eviction {
-    pub fn new(pod: String, preconditions: Preconditions) -> Self {
-        Self { pod, preconditions, read: Read::NotAsked }
+    pub fn new(pod: String, preconditions: Preconditions, caller: Caller) -> Self {
+        Self { pod, preconditions, caller, read: Read::NotAsked }
     }
 
     fn is_about(&self, pod: &Pod) -> bool {
@@ -79,7 +80,7 @@ impl Replica {
         let fresh_id = self.reservation_id();
         let Some(request) = self.requests.get_mut(&id) else { return Ok(true) };
         let Some(eviction) = &request.eviction else { return Ok(true) };
-        let evict = |pod: &Pod| Disruption::new(Operation::Evict, pod.clone());
+        let evict = |pod: &Pod| Disruption::new(Operation::Evict, pod.clone()).by(eviction.caller.clone());
         let pod = match &eviction.read {
             Read::NotAsked => {
                 let cached =

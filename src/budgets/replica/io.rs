@@ -1,13 +1,13 @@
 //! What goes into a replica, and what comes out.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
 
 use crate::{
     budgets::{
-        api::{Metadata, Owner, PodUnavailableBudget, Status},
-        checks::{disruption::Disruption, refusal::Refusal},
+        api::{Metadata, Owner, PodUnavailableBudget, Status, route::Routes},
+        checks::{caller::Caller, disruption::Disruption, refusal::Refusal},
         index::{
             owners::Lookup,
             pdb::Pdb,
@@ -27,6 +27,8 @@ pub enum Input {
     Start,
     Watch(Kind, Event),
     Leader(bool),
+    /// The API server follows the [`Effect::Routes`] with this number, or later ones.
+    Routed(u64),
     Review(RequestId, Box<Review>),
     /// The caller has hung up, and will not hear the answer.
     Abandoned(RequestId),
@@ -63,6 +65,7 @@ pub enum Object {
 pub struct Review {
     pub namespace: String,
     pub subject: Subject,
+    pub caller: Caller,
     pub dry_run: bool,
     /// When to answer at the latest.
     pub deadline: Duration,
@@ -94,8 +97,12 @@ pub enum Effect {
     Timer(Duration),
     /// Reviews can be answered from now on.
     Ready,
-    /// The namespaces that have an enforcing budget.
-    Enforced(BTreeSet<String>),
+    /// The requests that levee needs to see, with a number that rises with each change.
+    Routes(u64, Routes),
+    /// A request in this namespace that was no dry run has been refused.
+    Refused(String, Box<(Disruption, Refusal)>),
+    /// Something has changed in this namespace, where a pod has a disruption pending.
+    Waiting(String),
     /// Something to tell people about the budget with this key and UID.
     Notice(Key, String, Notice),
 }

@@ -28,8 +28,8 @@ use crate::{
     runtime::meta::Key,
 };
 
-/// How long a request waits for this replica or the leader to catch up, or for a budget that only
-/// reports.
+/// How long a request waits for this replica or the leader to catch up, or for a budget that does
+/// not hold it.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Request {
@@ -59,7 +59,7 @@ pub struct Request {
 pub struct Hold {
     pub budget: String,
     pub entry: u64,
-    /// When its write was sent. `None` in a budget that only reports.
+    /// When its write was sent. `None` in a budget that does not hold the request.
     pub sent: Option<Duration>,
 }
 
@@ -87,11 +87,13 @@ impl Replica {
     pub(super) fn on_review(
         &mut self,
         id: RequestId,
-        Review { namespace, subject, dry_run, deadline }: Review,
+        Review { namespace, subject, caller, dry_run, deadline }: Review,
     ) {
         let (disruption, eviction) = match subject {
-            Subject::Change(disruption) => (Some(*disruption), None),
-            Subject::Eviction { pod, preconditions } => (None, Some(Eviction::new(pod, preconditions))),
+            Subject::Change(disruption) => (Some(disruption.by(caller)), None),
+            Subject::Eviction { pod, preconditions } => {
+                (None, Some(Eviction::new(pod, preconditions, caller)))
+            }
         };
         let (consulted, agreed, holds, audited) = Default::default();
         let request = Request {
@@ -352,11 +354,15 @@ impl Replica {
         // levee's own trouble holds nothing up where every budget only reports.
         if matches!(&outcome, Err(Refusal { budget: None, cause }) if cause.is_passing())
             && self.watches.was_listed(BUDGETS)
-            && !self.enforced.contains(&request.namespace)
+            && !self.routing.enforces(&request.namespace)
         {
             outcome = Ok(Admitted::Unguarded);
         }
         let may_land = outcome.is_ok() && request.disruption.is_some();
+        if let (Err(refusal), Some(disruption), false) = (&outcome, &request.disruption, request.dry_run) {
+            let refused = Box::new((disruption.clone(), refusal.clone()));
+            self.effects.push(Effect::Refused(request.namespace.clone(), refused));
+        }
         self.effects.push(Effect::Answer(id, outcome));
         self.end_request(id, may_land);
     }

@@ -15,11 +15,8 @@ use super::{
 };
 use crate::{
     budgets::{
-        api::{BUDGETS, OwnerName, PodUnavailableBudget},
-        count::{
-            namespace::Namespace,
-            view::{Now, View},
-        },
+        api::{BUDGETS, OwnerName, PodUnavailableBudget, route::Route},
+        count::view::{Now, View},
         index::{Nodes, kinds::WATCHED, pdb::PDBS},
         safeguard::Safeguard,
     },
@@ -189,7 +186,7 @@ impl Replica {
         vanished.iter().for_each(|key| self.set(kind, key, 0, None, true));
         self.watches.set_listing(kind, None);
         if kind == BUDGETS {
-            self.effects.push(Effect::Enforced(self.enforced.clone()));
+            self.announce_routes();
         }
     }
 
@@ -297,24 +294,17 @@ impl Replica {
         {
             return;
         }
-        let (enforced, now) = (known.is_some_and(|known| known.settings.enforces()), self.now);
+        let (route, now) = (Route::of(known.map(|known| &known.settings)), self.now);
         self.watches.pods_outdated |= listing && Safeguard::ListAfterGap.holds();
         let touched = self.change(&key.namespace, |namespace| match object {
             Some(object) => namespace.set_budget(object, now),
             None => namespace.remove_budget(&key.name),
         });
 
-        let namespace = self.namespaces.get(&key.namespace);
-        let settings =
-            namespace.and_then(|namespace| namespace.budget(&key.name)).map(|budget| &budget.settings);
+        let settings = budget_at(&self.namespaces, key).map(|budget| &budget.settings);
         let wants_nodes = settings.is_some_and(|settings| settings.topology_key.is_some());
-        if enforced != settings.is_some_and(|settings| settings.enforces()) {
-            let changed =
-                match namespace.into_iter().flat_map(Namespace::budgets).any(|b| b.settings.enforces()) {
-                    true => self.enforced.insert(key.namespace.clone()),
-                    false => self.enforced.remove(&key.namespace),
-                };
-            self.effects.extend((changed && !listing).then(|| Effect::Enforced(self.enforced.clone())));
+        if route != Route::of(settings) && self.reroute(&key.namespace) && !listing {
+            self.announce_routes();
         }
         if wants_nodes {
             self.watch(NODES);

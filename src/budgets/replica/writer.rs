@@ -175,7 +175,8 @@ impl Replica {
                 plan.refused.push((id, refusal));
                 continue;
             }
-            request.needs_recheck |= disruption.rests_on_unreadiness(&count) && !budget.settings.audit;
+            request.needs_recheck |= disruption.rests_on_unreadiness(&count)
+                && matches!(request.state, State::Reserving { audit: false, .. });
             let others = request.consulted.iter().copied().filter(|digest| *digest != budget.digest());
             let wanted = disruption.reservation(request.reservation, others.collect());
             let shared = added
@@ -196,7 +197,9 @@ impl Replica {
         let mut next = Vec::from_iter(inherited.into_iter().chain(expires));
         if !plan.batch.is_empty() {
             plan.status = count.status();
-        } else if let Some((status, due)) = writer.upkeep.pending(&count) {
+        } else if let Some((status, due)) = writer.upkeep.pending(&count)
+            && !self.routing.holds_back(key, budget)
+        {
             if now < due {
                 next.push(due);
             } else if self.upkeep.acquire() {

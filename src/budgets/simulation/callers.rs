@@ -74,8 +74,13 @@ impl World {
         let eviction = Subject::Eviction { pod: pod.name.clone(), preconditions };
         let subject = disruption.map_or(eviction, |disruption| Subject::Change(Box::new(disruption)));
         let (id, deadline) = (self.next_serial(), self.peers[peer].steady(self.now + 8500));
-        let review =
-            Review { namespace: wire::NAMESPACE.into(), subject, dry_run: expected.is_some(), deadline };
+        let review = Review {
+            namespace: wire::NAMESPACE.into(),
+            subject,
+            caller: Default::default(),
+            dry_run: expected.is_some(),
+            deadline,
+        };
         let knowledge = self.peers[peer].knowledge(self.now);
         self.trace(|_| format!("request {id} to {peer}: {action:?} {name}"));
         self.requests.insert(id, Request { peer, pod, action, knowledge, expected });

@@ -176,7 +176,8 @@ impl World {
                         }
                     });
                 }
-                Effect::Ready | Effect::Enforced(_) | Effect::Notice(..) => {}
+                Effect::Routes(serial, _) => self.feed(index, Input::Routed(serial)),
+                Effect::Ready | Effect::Notice(..) | Effect::Refused(..) | Effect::Waiting(_) => {}
             }
         }
     }

@@ -54,6 +54,7 @@ impl Stage {
                     .for_each(|e| self.step(Input::Watch(kind, e))),
                 Effect::Call(id, call) => self.calls.push_back((id, call)),
                 Effect::Answer(id, outcome) => _ = self.answers.insert(id, outcome.map(drop)),
+                Effect::Routes(serial, _) => self.step(Input::Routed(serial)),
                 Effect::Timer(time) => self.timer = Some(time),
                 _ => {}
             }
@@ -78,7 +79,13 @@ impl Stage {
         let deadline = at(self.seconds + 8).steady;
         self.step(Input::Review(
             id,
-            Box::new(Review { namespace: "shop".into(), subject, dry_run: false, deadline }),
+            Box::new(Review {
+                namespace: "shop".into(),
+                subject,
+                caller: Default::default(),
+                dry_run: false,
+                deadline,
+            }),
         ));
     }
 

@@ -53,7 +53,7 @@ fn a_refusal_names_three_pods_and_counts_the_rest() {
     assert_eq!(
         refusal(&mut namespace, view(0), &eviction(&pod("a", 4, owner))).unwrap().to_string(),
         "disruption budget \"web\" (maxUnavailable: 1) has no room: 2 of 7 pods available, 6 required. Waiting can \
-         help: it is waiting for d (not scheduled), e (not scheduled), f (not scheduled), 1 more, 1 missing pod"
+         help: it is waiting for d (not scheduled), e (not scheduled), f (not scheduled), 1 more, web-0 (missing)"
     );
 }
 
@@ -102,4 +102,54 @@ fn a_domain_that_has_its_pods_again_is_cleared_while_another_is_short() {
     set(&mut namespace, &on("b2", json!({})));
     assert_eq!(store(&mut namespace, view, &spec, None).disrupted_domain.unwrap(), "a");
     assert_eq!(refusal(&mut namespace, view, &eviction(&on("a1", json!({})))), None);
+}
+
+#[test]
+fn a_stateful_set_that_recreates_is_not_held_by_its_budget_and_nobody_else_is_let_through() {
+    use crate::budgets::{checks::caller::Caller, index::kinds::STATEFUL_SETS};
+    let causes = |strategy: &str| {
+        let mut namespace = guarded(json!({"spec": {"maxUnavailable": 0}}));
+        set_workload(
+            &mut namespace,
+            STATEFUL_SETS,
+            "web",
+            1,
+            json!({"spec": {"updateStrategy": {"type": strategy}}}),
+        );
+        let web = pod("web-0", 1, owned_by("apps/v1", "StatefulSet", "web"));
+        set(&mut namespace, &web);
+        ["system:serviceaccount:kube-system:statefulset-controller", "system:kube-controller-manager", "ann"]
+            .map(|name| {
+                cause(
+                    &mut namespace,
+                    0,
+                    &Disruption::new(Operation::Delete, web.reduce()).by(Caller::named(name)),
+                )
+            })
+    };
+    assert_eq!(causes("Recreate"), ["admitted", "admitted", "exhausted"]);
+    assert_eq!(causes("RollingUpdate"), ["exhausted"; 3]);
+}
+
+#[test]
+fn waiting_cannot_help_for_a_pod_that_crashes_or_has_long_been_unready() {
+    let outlook = |status: Value| {
+        let mut namespace = three();
+        let conditions = json!({"status": {"conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": at(0).wall}]}});
+        set(&mut namespace, &pod("c", 4, merged(conditions, &json!({"status": status}))));
+        [599, 600].map(|seconds| {
+            let refusal = refusal(&mut namespace, view(seconds), &eviction(&pod("a", 1, json!({})))).unwrap();
+            refusal.to_string().split_once("required. ").unwrap().1.to_owned()
+        })
+    };
+    assert_eq!(
+        outlook(json!({})),
+        [
+            "Waiting can help: it is waiting for c (not Ready)",
+            "Waiting alone will not help: it needs c (not Ready for 10 minutes)"
+        ]
+    );
+    let crashing =
+        json!({"containerStatuses": [{"name": "app", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]});
+    assert_eq!(outlook(crashing), ["Waiting alone will not help: it needs c (crashing)"; 2]);
 }

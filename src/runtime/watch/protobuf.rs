@@ -59,10 +59,17 @@ pub struct ObjectMeta {
 }
 
 #[derive(Message)]
-struct Time {
+pub struct Time {
     /// Absent in a time that is not set.
     #[prost(int64, optional, tag = "1")]
     seconds: Option<i64>,
+}
+
+impl Time {
+    pub fn get(&self) -> Option<Timestamp> {
+        // A grace period can put a deletion beyond the last date there is.
+        Some(Timestamp::from_second(self.seconds?).unwrap_or(Timestamp::MAX))
+    }
 }
 
 #[derive(Message)]
@@ -81,9 +88,7 @@ struct Owner {
 
 impl From<ObjectMeta> for Meta {
     fn from(meta: ObjectMeta) -> Self {
-        // A grace period can put a deletion beyond the last date there is.
-        let time =
-            |time: Option<Time>| Some(Timestamp::from_second(time?.seconds?).unwrap_or(Timestamp::MAX));
+        let time = |time: Option<Time>| time?.get();
         let owner = |owner: &Owner| OwnerReference {
             api_version: text(&owner.api_version),
             kind: text(&owner.kind),

@@ -105,7 +105,7 @@ async fn unready_pods_can_be_held_until_the_budget_is_met() {
         app.annotate(pod, kubelet::READY, Some("false")).await;
     }
     app.counts("db", [3, 2, 1, 0]).await;
-    refused(app.evict("db-0").await, 429, "only while it is met");
+    refused(app.evict("db-0").await, 429, "while too few others are available");
 
     app.annotate("db-1", kubelet::READY, None).await;
     app.counts("db", [3, 2, 2, 0]).await;

@@ -302,6 +302,54 @@ impl Space {
             .await
     }
 
+    /// Changes the image in a workload's template.
+    pub async fn roll(&self, kind: &str, name: &str, image: &str) {
+        let containers = json!([{"name": fixtures::CONTAINER, "image": image}]);
+        self.edit("apps/v1", kind, name, json!({"spec": {"template": {"spec": {"containers": containers}}}}))
+            .await;
+    }
+
+    /// Waits until `app` has just `count` pods, all Ready and with this image.
+    pub async fn rolled(&self, app: &str, count: usize, image: &str) {
+        let selector = kube::api::ListParams::default().labels(&format!("app={app}"));
+        let check = async || {
+            let pods = self.pods().list(&selector).await?.items;
+            let is_new =
+                |pod: &&Pod| fixtures::is_ready(pod) && json!(pod.spec)["containers"][0]["image"] == image;
+            let new = pods.iter().filter(is_new).count();
+            ensure!((new, pods.len()) == (count, count), "{new} of {} pods", pods.len());
+            Ok(true)
+        };
+        until(&format!("{}/{app} to run {image}", self.name), check).await.unwrap();
+    }
+
+    /// Waits until the pod's `levee.dev/DisruptionPending` has this status and reason, and returns it.
+    pub async fn pending(&self, pod: &str, status: &str, reason: &str) -> Value {
+        let check = async || {
+            let conditions = self.pods().get(pod).await?.status.and_then(|status| status.conditions);
+            let found =
+                json!(conditions.into_iter().flatten().find(|c| c.type_ == "levee.dev/DisruptionPending"));
+            ensure!(found["status"] == status && found["reason"] == reason, "{found}");
+            Ok(Some(found))
+        };
+        eventually(&format!("the wait of {}/{pod}", self.name), check).await.unwrap()
+    }
+
+    pub async fn set_conditions(&self, pod: &str, conditions: Value) -> Outcome {
+        let patch = Patch::Strategic(json!({"status": {"conditions": conditions}}));
+        outcome(self.pods().patch_status(pod, &PatchParams::default(), &patch).await)
+    }
+
+    /// Applies a budget with `kubectl`, and returns the warnings.
+    pub async fn warnings(&self, name: &str, spec: Value, annotations: Value) -> String {
+        let file = self.sandbox.dir().join(format!("{}-{name}.json", self.name));
+        std::fs::write(&file, self.budget_object(name, spec, annotations).to_string()).unwrap();
+        let apply = ["apply", "--dry-run=server", "-n", &self.name, "-f", file.to_str().unwrap()];
+        let output = self.sandbox.kubectl(apply).output().await.unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+
     /// `None` removes the annotation.
     pub async fn annotate(&self, pod: &str, key: &str, value: Option<&str>) {
         fixtures::annotate_pod(&self.client, &self.name, pod, key, value).await.unwrap();

@@ -4,7 +4,7 @@ use prost::{DecodeError, Message, bytes::Bytes};
 use serde::de::IgnoredAny;
 
 use super::{Pod, PodObject};
-use crate::runtime::watch::protobuf::{ObjectMeta, text};
+use crate::runtime::watch::protobuf::{ObjectMeta, Time, text};
 
 #[derive(Message)]
 struct Object {
@@ -44,8 +44,14 @@ struct Condition {
     name: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
     status: Bytes,
+    #[prost(message, required, tag = "3")]
+    last_probe_time: Time,
+    #[prost(message, required, tag = "4")]
+    last_transition_time: Time,
     #[prost(bytes = "bytes", tag = "5")]
     reason: Bytes,
+    #[prost(bytes = "bytes", tag = "6")]
+    message: Bytes,
 }
 
 #[derive(Message)]
@@ -62,8 +68,18 @@ struct ContainerStatus {
 
 #[derive(Message)]
 struct ContainerState {
+    #[prost(message, optional, tag = "1")]
+    waiting: Option<Waiting>,
     #[prost(bytes = "bytes", optional, tag = "2")]
     running: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "3")]
+    terminated: Option<Bytes>,
+}
+
+#[derive(Message)]
+struct Waiting {
+    #[prost(bytes = "bytes", tag = "1")]
+    reason: Bytes,
 }
 
 impl Pod {
@@ -74,7 +90,9 @@ impl Pod {
             r#type: text(&condition.name),
             status: text(&condition.status),
             reason: text(&condition.reason),
-            ..Default::default()
+            message: text(&condition.message),
+            last_probe_time: condition.last_probe_time.get(),
+            last_transition_time: condition.last_transition_time.get(),
         };
         let container = |status: &ContainerStatus| super::ContainerStatus {
             name: text(&status.name),
@@ -82,7 +100,12 @@ impl Pod {
             restart_count: status.restart_count.into(),
             state: super::ContainerState {
                 running: status.state.running.as_ref().map(|_| IgnoredAny),
-                waiting: None,
+                waiting: status
+                    .state
+                    .waiting
+                    .as_ref()
+                    .map(|waiting| super::Waiting { reason: text(&waiting.reason) }),
+                terminated: status.state.terminated.as_ref().map(|_| IgnoredAny),
             },
         };
         let object = PodObject {
@@ -170,9 +193,16 @@ mod tests {
 
         let run = |name: &str, restarts: u8, state: &str| {
             let id = format!("containerd://{name}{restarts}");
-            json!([{"name": name, "image": "a", "imageID": "a", "ready": true, "containerID": id, "restartCount": restarts, "state": {state: {}}}])
+            json!([{"name": name, "image": "a", "imageID": "a", "ready": true, "containerID": id, "restartCount": restarts, "state": {state: {"reason": "CrashLoopBackOff"}}}])
         };
-        let ready = |status: &str| json!([{"type": "Ready", "status": status}]);
+        let ready = |status: &str| {
+            let (since, asked) = ("2027-01-01T00:00:00Z", "2027-01-01T00:19:00Z");
+            let pending = json!({
+                "type": "levee.dev/DisruptionPending", "status": "True", "reason": "EVICT",
+                "message": "EVICT by \"a\": b", "lastTransitionTime": since, "lastProbeTime": asked,
+            });
+            json!([{"type": "Ready", "status": status, "lastTransitionTime": since}, pending])
+        };
         for status in [
             json!({"phase": "Running", "conditions": ready("False"), "initContainerStatuses": run("sidecar", 0, "running")}),
             json!({
@@ -198,6 +228,7 @@ mod tests {
         use State::*;
         let states = Vec::from_iter(json.iter().map(|pod| pod.state));
         assert_eq!(states, [Pending, NotReady, NotReady, Ready, Updating, Terminating, Terminating]);
+        assert!(json[2].ailment.is_some() && json[3].pending.is_some() && json[3].state_since > 0);
         assert_eq!((json[2].resize_deferred, json[2].observed_generation), (true, 1));
         assert_eq!(
             protobuf,

@@ -99,22 +99,19 @@ impl Replica {
     pub(super) fn hand_over(&mut self, key: &Key, uid: &str, id: RequestId, entry: u64) {
         let sent =
             self.writers.get(key).and_then(|writer| writer.own.0.get(&entry)?.sent).unwrap_or_default();
-        let reports_only = self.reports_only(key);
-        match self.requests.get_mut(&id) {
-            Some(request) => request.holds.push(Hold {
-                budget: key.name.clone(),
-                entry,
-                sent: Some(sent).filter(|_| !reports_only),
-            }),
-            // It may have been admitted without waiting, by a budget that only reports.
-            None => return self.let_go(key, entry, reports_only),
-        }
+        let namespace = self.namespaces.get(&key.namespace);
+        let budget = namespace.and_then(|namespace| Some((namespace.budget(&key.name)?, namespace.index())));
+        let Some(request) = self.requests.get_mut(&id) else {
+            // It may have been admitted without waiting, by a budget that does not hold it.
+            let is_lenient = budget.is_some_and(|(budget, _)| !budget.settings.holds_everyone());
+            return self.let_go(key, entry, is_lenient);
+        };
+        let is_exempt =
+            budget.zip(request.disruption.as_ref()).is_some_and(|((budget, index), disruption)| {
+                budget.settings.audit || disruption.is_exempt_from(budget, index)
+            });
+        request.holds.push(Hold { budget: key.name.clone(), entry, sent: (!is_exempt).then_some(sent) });
         self.on_reserved(id, uid, Ok(()));
-    }
-
-    fn reports_only(&self, key: &Key) -> bool {
-        let budget = budget_at(&self.namespaces, key);
-        budget.is_some_and(|budget| budget.settings.audit)
     }
 
     /// A request no longer holds an entry. If nobody has been admitted on it or can be, it is dropped.

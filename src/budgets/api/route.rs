@@ -1,0 +1,34 @@
+//! Which requests in a namespace the API server has to send to levee.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Operation, settings::BudgetSettings};
+
+/// By namespace. One without budgets has none, and never calls levee.
+pub type Routes = BTreeMap<String, Route>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Route {
+    /// The operations that some budget guards, if only in audit mode.
+    pub guarded: BTreeSet<Operation>,
+    /// Those of them that must fail while levee is down.
+    pub closed: BTreeSet<Operation>,
+    /// Some budget is not in audit mode.
+    pub enforces: bool,
+}
+
+impl Route {
+    /// `None` if there are no budgets.
+    pub fn of<'a>(budgets: impl IntoIterator<Item = &'a BudgetSettings>) -> Option<Self> {
+        let mut route = None;
+        for settings in budgets {
+            let route: &mut Self = route.get_or_insert_default();
+            route.guarded.extend(settings.operations.iter().filter(|_| settings.target.is_some()));
+            route.closed.extend(
+                settings.operations.iter().filter(|_| settings.enforces() && !settings.admits_when_down),
+            );
+            route.enforces |= settings.enforces();
+        }
+        route
+    }
+}

@@ -1,0 +1,110 @@
+//! What a pod's conditions and its containers' states tell.
+
+use k8s_openapi::jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{ContainerStatus, PodObject, Status};
+use crate::budgets::api::pending::{PENDING, Pending};
+
+/// The readiness gate that OpenKruise closes before it updates a pod in place.
+pub const IN_PLACE_GATE: &str = "InPlaceUpdateReady";
+/// The reasons for `DisruptionTarget` with which a scheduler or the taint manager announces a delete.
+pub const INVOLUNTARY_REASONS: [&str; 2] = ["PreemptionByScheduler", "DeletionByTaintManager"];
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_probe_time: Option<Timestamp>,
+    pub last_transition_time: Option<Timestamp>,
+}
+
+/// What keeps a pod from turning Ready until somebody mends it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ailment {
+    Crashing,
+    NoImage,
+    CannotStart,
+}
+
+impl Ailment {
+    fn of(ContainerStatus { state, restart_count, .. }: &ContainerStatus) -> Option<Self> {
+        match state.waiting.as_ref().map(|waiting| waiting.reason.as_str()) {
+            Some("CrashLoopBackOff") => Some(Self::Crashing),
+            Some("ImagePullBackOff" | "ErrImagePull" | "ErrImageNeverPull" | "InvalidImageName") => {
+                Some(Self::NoImage)
+            }
+            Some("CreateContainerConfigError" | "CreateContainerError" | "RunContainerError") => {
+                Some(Self::CannotStart)
+            }
+            // A crash loop shows as this for part of each round.
+            _ => (state.terminated.is_some() && *restart_count > 1).then_some(Self::Crashing),
+        }
+    }
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Crashing => "crashing",
+            Self::NoImage => "cannot get its image",
+            Self::CannotStart => "cannot start",
+        }
+    }
+}
+
+impl PodObject {
+    fn any_condition(&self, name: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.r#type == name)
+    }
+
+    /// The condition of that name, if it is `True`.
+    pub(super) fn condition(&self, name: &str) -> Option<&Condition> {
+        self.any_condition(name).filter(|condition| condition.status == "True")
+    }
+
+    fn failed(&self, name: &str) -> Option<&Condition> {
+        self.any_condition(name).filter(|condition| condition.status == "False")
+    }
+
+    pub fn is_gate_closed(&self) -> bool {
+        self.failed(IN_PLACE_GATE).is_some()
+    }
+
+    /// A scheduler is preempting it, or the taint manager removing it, under whatever name they run.
+    pub fn is_condemned(&self) -> bool {
+        self.condition("DisruptionTarget")
+            .is_some_and(|target| INVOLUNTARY_REASONS.contains(&&*target.reason))
+    }
+
+    pub(super) fn state_since(&self) -> Option<Timestamp> {
+        self.any_condition("Ready")
+            .map_or(self.metadata.creation_timestamp, |ready| ready.last_transition_time)
+    }
+
+    pub(super) fn pending(&self) -> Option<Pending> {
+        let Condition { reason, message, last_transition_time, last_probe_time, .. } =
+            self.condition(PENDING)?;
+        Pending::parse(reason, message, (*last_transition_time)?, (*last_probe_time)?)
+    }
+
+    pub(super) fn ailment(&self) -> Option<Ailment> {
+        // An init container that has run to its end is no crash.
+        let starting = self.status.init_container_statuses.iter().filter(|init| init.state.waiting.is_some());
+        self.status.container_statuses.iter().chain(starting).find_map(Ailment::of)
+    }
+
+    /// What the kubelet or the scheduler says is wrong, such as `CrashLoopBackOff`.
+    pub fn complaint(&self) -> Option<String> {
+        let Status { init_container_statuses, container_statuses, .. } = &self.status;
+        let waiting = init_container_statuses.iter().chain(container_statuses).find_map(|container| {
+            let waiting = container.state.waiting.as_ref().filter(|waiting| !waiting.reason.is_empty())?;
+            Some(format!("container {}: {}", container.name, waiting.reason))
+        });
+        waiting.or_else(|| {
+            let Condition { reason, message, .. } = self.failed("PodScheduled").or(self.failed("Ready"))?;
+            [message, reason].into_iter().find(|text| !text.is_empty()).cloned()
+        })
+    }
+}

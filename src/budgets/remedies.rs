@@ -1,0 +1,212 @@
+//! What levee does about the waits that it causes: it records each on its pod, wakes the caller when
+//! there is room, and frees a rollout that a refusal has wedged.
+//!
+//! This is a state machine beside the replica, which it only reads. No verdict depends on it, so
+//! levee judges just the same without the right to write any of this.
+
+mod record;
+mod wake;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use k8s_openapi::api::core::v1::PodCondition;
+
+use self::record::Ask;
+use super::{
+    api::{Operation, Owner, OwnerName, pending::Pending},
+    checks::{caller::Caller, disruption::Disruption, refusal::Refusal},
+    count::view::Now,
+    index::{pod::Pod, wedge::Wedge},
+    replica::Replica,
+};
+use crate::runtime::discovery::PODS;
+
+/// The time for one write in a namespace, which makes 20 a second.
+const WRITE_PACE: Duration = Duration::from_millis(50);
+/// The time for a look at one waiting pod, so that thousands of them leave time for reviews.
+const LOOK_PACE: Duration = Duration::from_micros(100);
+const BATCH: usize = 5;
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
+const AFTER_DENIAL: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Remedy {
+    /// Sets `levee.dev/DisruptionPending`. Any change to a pod makes its controller try again at once.
+    Mark {
+        pod: Owner,
+        condition: PodCondition,
+    },
+    Unblock(Wedge),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// With the version of the object that was written.
+    Done(u64),
+    /// The object is gone or has changed, or something else has refused.
+    Declined,
+    /// levee lacks the right.
+    Denied,
+    Failed,
+}
+
+/// Whose wait a pod's one record is about, the most pressing first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    /// It sleeps until it is woken, and its rollout with it.
+    OwnController,
+    Other,
+    /// A drain asks again by itself.
+    Eviction,
+}
+
+impl Urgency {
+    fn of(Pending { operation, caller, .. }: &Pending, pod: &Pod) -> Self {
+        match operation {
+            Operation::Evict => Self::Eviction,
+            Operation::Delete if Caller::named(caller).controls(pod) => Self::OwnController,
+            _ => Self::Other,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Remedies {
+    namespaces: BTreeMap<String, Waits>,
+    /// The namespaces to look at, each with the time.
+    queue: BTreeSet<(Duration, String)>,
+    is_denied: bool,
+}
+
+/// The waits in one namespace.
+#[derive(Default)]
+struct Waits {
+    /// The last request that this replica has refused, for each pod.
+    asks: BTreeMap<Arc<str>, Ask>,
+    /// The version that this replica gave a pod, until its cache has that.
+    written: BTreeMap<Box<str>, u64>,
+    /// Until when a wedge that has been acted on is left alone.
+    unblocked: BTreeMap<Owner, Duration>,
+    /// When the next look is wanted, and when it may be at the earliest.
+    wanted: Option<Duration>,
+    paused_until: Duration,
+    is_writing: bool,
+}
+
+/// What one look at a namespace finds to do.
+#[derive(Default)]
+struct Plan {
+    remedies: Vec<(Urgency, Remedy)>,
+    /// When something is due though nothing changes.
+    again: Option<Duration>,
+    looked_at: u32,
+}
+
+impl Plan {
+    fn again_at(&mut self, time: Duration) {
+        self.again = Some(self.again.map_or(time, |again| again.min(time)));
+    }
+
+    fn mark(&mut self, urgency: Urgency, pod: &Pod, condition: PodCondition) {
+        let pod = Owner { name: OwnerName::of(PODS, &pod.name), uid: pod.uid.clone() };
+        self.remedies.push((urgency, Remedy::Mark { pod, condition }));
+    }
+}
+
+impl Waits {
+    fn due(&self) -> Option<Duration> {
+        self.wanted.filter(|_| !self.is_writing).map(|wanted| wanted.max(self.paused_until))
+    }
+
+    /// Whether the cache has yet to show this replica's last write to the pod.
+    fn is_behind(&self, pod: &Pod) -> bool {
+        self.written.get(&*pod.name).is_some_and(|written| pod.version < *written)
+    }
+}
+
+impl Remedies {
+    /// Whether the last write of a condition was forbidden, so that nobody is woken.
+    pub fn is_denied(&self) -> bool {
+        self.is_denied
+    }
+
+    /// When [`Self::next`] has something to look at.
+    pub fn due(&self) -> Option<Duration> {
+        self.queue.first().map(|(time, _)| *time)
+    }
+
+    pub fn refused(&mut self, namespace: &str, disruption: &Disruption, refusal: &Refusal, now: Now) {
+        self.update(namespace, |waits| {
+            waits.note(disruption, refusal, now);
+            waits.wanted = Some(Duration::ZERO);
+        });
+    }
+
+    pub fn changed(&mut self, namespace: &str) {
+        if self.namespaces.get(namespace).is_none_or(|waits| waits.wanted != Some(Duration::ZERO)) {
+            self.update(namespace, |waits| waits.wanted = Some(Duration::ZERO));
+        }
+    }
+
+    /// A namespace, and what to write in it. Each result must be followed by one [`Self::done`].
+    pub fn next(&mut self, replica: &mut Replica, now: Now) -> Option<(String, Vec<Remedy>)> {
+        while let Some((_, name)) = self.queue.first().filter(|(time, _)| *time <= now.steady).cloned() {
+            let mut plan = Plan::default();
+            self.update(&name, |waits| {
+                waits.plan_wakes(&name, replica, now, &mut plan);
+                waits.plan_records(replica.namespaces().get(&name), now, &mut plan);
+                plan.remedies.sort_by_key(|(urgency, _)| *urgency);
+                plan.remedies.truncate(BATCH);
+                waits.is_writing = !plan.remedies.is_empty();
+                waits.wanted = if waits.is_writing { Some(Duration::ZERO) } else { plan.again };
+                let pause = WRITE_PACE * (plan.remedies.len() as u32).max(1);
+                waits.paused_until = now.steady + pause.max(LOOK_PACE * plan.looked_at);
+            });
+            if !plan.remedies.is_empty() {
+                return Some((name, plan.remedies.into_iter().map(|(_, remedy)| remedy).collect()));
+            }
+        }
+        None
+    }
+
+    pub fn done(&mut self, namespace: &str, outcomes: &[(Remedy, Outcome)], now: Now) {
+        let marks = outcomes.iter().filter(|(remedy, _)| matches!(remedy, Remedy::Mark { .. }));
+        if let Some((_, outcome)) = marks.last() {
+            self.is_denied = *outcome == Outcome::Denied;
+        }
+        self.update(namespace, |waits| {
+            waits.is_writing = false;
+            for (remedy, outcome) in outcomes {
+                let pause = match (remedy, outcome) {
+                    (Remedy::Unblock(wedge), _) => {
+                        waits.unblocked.insert(wedge.object().clone(), now.steady + wake::UNBLOCK_PAUSE);
+                        continue;
+                    }
+                    (Remedy::Mark { pod, condition }, Outcome::Done(version)) => {
+                        waits.written.insert(pod.name.name.clone(), *version);
+                        waits.recorded(&pod.name.name, condition, now);
+                        continue;
+                    }
+                    (_, Outcome::Denied) => AFTER_DENIAL,
+                    (_, Outcome::Declined | Outcome::Failed) => AFTER_FAILURE,
+                };
+                waits.paused_until = waits.paused_until.max(now.steady + pause);
+            }
+        });
+    }
+
+    /// Keeps the queue in step, and forgets a namespace in which nothing waits.
+    fn update(&mut self, namespace: &str, change: impl FnOnce(&mut Waits)) {
+        let waits = self.namespaces.entry(namespace.to_owned()).or_default();
+        waits.due().map(|time| self.queue.remove(&(time, namespace.to_owned())));
+        change(waits);
+        self.queue.extend(waits.due().map(|time| (time, namespace.to_owned())));
+        if waits.wanted.is_none() {
+            self.namespaces.remove(namespace);
+        }
+    }
+}
