@@ -280,7 +280,9 @@ impl Driver {
         let replica = &self.state.lock().replica;
         let view = replica.view(self.now());
         self.metrics.stale.set(view.stale.into());
-        self.metrics.clear_budgets();
+        self.metrics.clear_budgets(|key| {
+            replica.namespaces().get(&key.namespace).is_some_and(|n| n.budget(&key.name).is_some())
+        });
         for (name, namespace) in replica.namespaces() {
             for (budget, status) in
                 namespace.budgets().filter_map(|budget| Some((budget, budget.stored.as_ref()?)))

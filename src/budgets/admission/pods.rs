@@ -17,7 +17,11 @@ use crate::{
         index::pod::PodObject,
         replica::io::{Admitted, Preconditions, Subject},
     },
-    runtime::{discovery::PODS, meta::null_as_default, text::clip},
+    runtime::{
+        discovery::PODS,
+        meta::{Key, null_as_default},
+        text::clip,
+    },
     webhook::review::{Answer, Malformed, Review, Verb},
 };
 
@@ -103,6 +107,9 @@ pub async fn review(admission: Arc<Admission>, review: Review) -> Answer {
         if let Some(budget) =
             refusal.budget.as_ref().filter(|_| !dry_run).and_then(|b| driver.reference(namespace, b))
         {
+            driver
+                .metrics
+                .count_refusal(Key::new(namespace, budget.name.as_deref().unwrap_or_default()), verdict);
             let note = format!("{operation} of pod {pod} by {caller}: {why}");
             driver.context.events.warning_every(EVENT_INTERVAL, budget, reason, &note);
         }

@@ -1,5 +1,8 @@
-//! Metrics of budgets. Only the per-budget gauges carry names, and they go with their budget.
+//! Metrics of budgets. A series that carries a budget's name goes with that budget.
 
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 
 use crate::{
@@ -8,7 +11,10 @@ use crate::{
         index::wedge::Wedge,
         remedies::{Outcome, Remedy},
     },
-    runtime::metrics::{Fixed, Metrics},
+    runtime::{
+        meta::Key,
+        metrics::{Fixed, Metrics},
+    },
 };
 
 type PerBudget = Family<[(&'static str, String); 2], Gauge>;
@@ -18,6 +24,9 @@ pub struct BudgetMetrics {
     writes: Family<Fixed<1>, Counter>,
     remedies: Family<Fixed<2>, Counter>,
     broken_glass: Family<Fixed<1>, Counter>,
+    refusals: Family<[(&'static str, String); 3], Counter>,
+    /// The budgets that have a series in `refusals`.
+    refusing: Mutex<BTreeSet<Key>>,
     pub lapsed: Counter,
     pub stale: Gauge,
     per_budget: [PerBudget; 5],
@@ -38,6 +47,9 @@ impl BudgetMetrics {
             remedies: metrics.add("budget_remedies", "Writes that record or end a wait, by result"),
             broken_glass: metrics
                 .add("budget_glass_broken", "Pods annotated no-protect, and budgets deleted"),
+            refusals: metrics
+                .add("budget_refusals", "Requests that a budget refused, or would have in audit mode"),
+            refusing: Mutex::default(),
             lapsed: metrics.add("budget_lapses", "Admitted deletes and evictions that never happened"),
             stale: metrics
                 .add("budget_view_stale", "1 while this replica refuses because a watch is cut off"),
@@ -75,8 +87,19 @@ impl BudgetMetrics {
         self.broken_glass.get_or_create(&[("how", how)]).inc();
     }
 
-    pub fn clear_budgets(&self) {
+    pub fn count_refusal(&self, budget: Key, verdict: &str) {
+        self.refusals.get_or_create(&refusal_labels(&budget, verdict)).inc();
+        self.refusing.lock().insert(budget);
+    }
+
+    /// Clears every gauge, and the counters of the budgets that are gone.
+    pub fn clear_budgets(&self, exists: impl Fn(&Key) -> bool) {
         self.per_budget.iter().for_each(Family::clear);
+        for gone in self.refusing.lock().extract_if(.., |budget| !exists(budget)) {
+            ["refused", "audited"]
+                .into_iter()
+                .for_each(|verdict| _ = self.refusals.remove(&refusal_labels(&gone, verdict)));
+        }
     }
 
     pub fn set_budget(&self, namespace: &str, name: &str, status: &Status, has_fault: bool) {
@@ -92,4 +115,8 @@ impl BudgetMetrics {
             family.get_or_create(&labels).set(value);
         }
     }
+}
+
+fn refusal_labels(Key { namespace, name }: &Key, verdict: &str) -> [(&'static str, String); 3] {
+    [("namespace", namespace.clone()), ("budget", name.clone()), ("verdict", verdict.to_owned())]
 }

@@ -359,12 +359,36 @@ impl Replica {
             outcome = Ok(Admitted::Unguarded);
         }
         let may_land = outcome.is_ok() && request.disruption.is_some();
-        if let (Err(refusal), Some(disruption), false) = (&outcome, &request.disruption, request.dry_run) {
-            let refused = Box::new((disruption.clone(), refusal.clone()));
-            self.effects.push(Effect::Refused(request.namespace.clone(), refused));
-        }
+        self.record(id, &outcome);
         self.effects.push(Effect::Answer(id, outcome));
         self.end_request(id, may_land);
+    }
+
+    /// Passes on what a request that is no dry run was refused, or would have been.
+    fn record(&mut self, id: RequestId, outcome: &Result<Admitted, Refusal>) {
+        let Some(Request { namespace, disruption: Some(disruption), dry_run: false, .. }) =
+            self.requests.get(&id)
+        else {
+            return;
+        };
+        let refusals = match outcome {
+            Ok(Admitted::Guarded(audited)) => audited,
+            Ok(_) => return,
+            Err(refusal) => {
+                self.effects.push(Effect::Refused(
+                    namespace.clone(),
+                    Box::new((disruption.clone(), refusal.clone())),
+                ));
+                std::slice::from_ref(refusal)
+            }
+        };
+        let lasting = refusals.iter().filter(|refusal| !refusal.cause.is_passing());
+        for key in lasting.filter_map(|refusal| Some(Key::new(namespace, refusal.budget.as_ref()?))) {
+            if let Some(writer) = self.writers.get_mut(&key) {
+                writer.tallies.count(disruption, outcome.is_ok(), self.now);
+                self.timers.by(Timer::Budget(key), self.now.steady + super::RECOUNT_DELAY);
+            }
+        }
     }
 
     pub(super) fn abandon(&mut self, id: RequestId) {

@@ -2,11 +2,12 @@
 //! and the leader's upkeep of the counts rides along with them or is written when they pause.
 
 mod own;
+mod tallies;
 mod upkeep;
 
 use std::{collections::VecDeque, time::Duration};
 
-use self::{own::OwnEntries, upkeep::Upkeep};
+use self::{own::OwnEntries, tallies::Tallies, upkeep::Upkeep};
 use super::{
     Purpose, Replica, budget_at,
     io::{Call, Effect, RequestId, WriteError},
@@ -42,6 +43,7 @@ pub struct Writer {
     last_write: Duration,
     own: OwnEntries,
     upkeep: Upkeep,
+    pub tallies: Tallies,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -195,9 +197,12 @@ impl Replica {
         let inherited = count.held.iter().any(|held| held.inherited).then_some(now + INHERITED_RECHECK);
         let expires = budget.sizing.expires.filter(|expires| now < *expires);
         let mut next = Vec::from_iter(inherited.into_iter().chain(expires));
+        let tallies_due = writer.tallies.due(&count);
+        let has_tallies = tallies_due.is_some_and(|due| due <= now);
+        next.extend(tallies_due.filter(|_| !has_tallies));
         if !plan.batch.is_empty() {
             plan.status = count.status();
-        } else if let Some((status, due)) = writer.upkeep.pending(&count)
+        } else if let Some((status, due)) = writer.upkeep.pending(&count, has_tallies)
             && !self.routing.holds_back(key, budget)
         {
             if now < due {
@@ -207,6 +212,9 @@ impl Replica {
             } else if !std::mem::replace(&mut writer.upkeep.is_queued, true) {
                 self.upkeep.waiting.push_back(key.clone());
             }
+        }
+        if let Some(status) = plan.status.as_mut().filter(|_| has_tallies) {
+            writer.tallies.send(&mut status.refusals, view.now);
         }
         next.into_iter().for_each(|time| self.timers.by(Timer::Budget(key.clone()), time));
         Some(plan)
@@ -242,7 +250,11 @@ impl Replica {
         let budget = budget_at(&self.namespaces, &key);
         let is_current = budget.is_some_and(|budget| budget.version == version);
         let now = self.now.steady;
-        match (self.writers.get_mut(&key).filter(|writer| writer.uid == uid), result) {
+        let mut writer = self.writers.get_mut(&key).filter(|writer| writer.uid == uid);
+        writer
+            .iter_mut()
+            .for_each(|writer| writer.tallies.wrote(matches!(result, Err(WriteError::Conflict))));
+        match (writer, result) {
             (None, _) => self.hand_back(&uid, requests()),
             (Some(writer), Ok(stored)) => {
                 let written = version_number(&stored.metadata.resource_version);

@@ -199,3 +199,21 @@ fn an_idle_replica_sets_no_timer() {
     stage.pass_a_second();
     assert_eq!((stage.version, stage.timer, stage.calls.len()), (11, None, 0));
 }
+
+#[test]
+fn refusals_are_added_to_the_stored_summary_at_most_every_30_seconds() {
+    let mut stage = Stage::new(0, &["a", "b"]);
+    stage.step(Input::Leader(true));
+    let mut versions = Vec::new();
+    for id in 0..70 {
+        stage.pass_a_second();
+        let before = stage.version;
+        stage.store_writes(0);
+        versions.extend((stage.version != before).then_some(stage.seconds));
+        stage.delete(id, &ready("a"));
+    }
+    assert_eq!(versions, [1, 3, 34, 65]);
+    let stored = stage.replica.namespaces()["shop"].budget(BUDGET).unwrap().stored.clone().unwrap();
+    let counts = stored.refusals.unwrap().tallies.into_iter().map(|tally| (tally.operation, tally.count));
+    assert_eq!(Vec::from_iter(counts), [("DELETE".to_owned(), 64)]);
+}

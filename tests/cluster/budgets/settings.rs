@@ -85,6 +85,14 @@ async fn audit_mode_admits_with_a_warning_an_event_and_a_metric() {
     let audited =
         World::shared().await.levee.metric("levee_budget_verdicts_total", &[("verdict", "audited")]).await;
     assert!(audited.unwrap() >= 1.0);
+    let labels = [("namespace", "audit"), ("budget", "web"), ("verdict", "audited")];
+    assert_eq!(
+        World::shared().await.levee.metric("levee_budget_refusals_total", &labels).await.unwrap(),
+        1.0
+    );
+    let status = app.status_where("web", |status| !status["refusals"].is_null()).await;
+    let tally = &status["refusals"]["tallies"][0];
+    assert_eq!(json!([tally["operation"], tally["audited"], tally["count"]]), json!(["DELETE", true, 1]));
 
     let closed =
         ["get", "validatingwebhookconfiguration/levee", "-o=jsonpath={.webhooks[0].namespaceSelector}"];

@@ -53,7 +53,8 @@ impl Upkeep {
     }
 
     /// The status to write and when, if the stored one is out of date and it is this replica's job.
-    pub fn pending(&mut self, count: &Count<'_>) -> Option<(Status, Duration)> {
+    /// With `has_tallies`, its summary of refusals is.
+    pub fn pending(&mut self, count: &Count<'_>, has_tallies: bool) -> Option<(Status, Duration)> {
         let (budget, now) = (count.budget, count.view.now.steady);
         let drops_entries = budget.ledger.entries.values().any(|entry| entry.released && !entry.departed);
         let is_stored = |status: &Status| match &budget.stored {
@@ -62,8 +63,8 @@ impl Upkeep {
             }
             stored => stored.as_ref() == Some(status),
         };
-        let status = (count.view.leader || drops_entries).then(|| count.status()).flatten();
-        let Some(status) = status.filter(|status| !is_stored(status)) else {
+        let status = (count.view.leader || drops_entries || has_tallies).then(|| count.status()).flatten();
+        let Some(status) = status.filter(|status| has_tallies || !is_stored(status)) else {
             self.outdated_since = None;
             return None;
         };
