@@ -38,7 +38,7 @@ enum Command {
     Crds(crds::Crds),
     /// Show each budget and each control plane, and what it waits for
     Status(status::Status),
-    /// Tell whether a pod could be evicted, deleted or restarted now, and why
+    /// Tell whether pods could be evicted, deleted or restarted now, and why
     Explain(explain::Explain),
     /// Tell whether draining some nodes would finish, without draining them
     ///

@@ -4,19 +4,22 @@ mod documents;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, io::Read};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Read,
+};
 
 use anyhow::{Result, anyhow};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube::Client;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use self::documents::Flaw;
 use super::{
     api::{
-        Amount, BUDGETS, Operation, Spec,
-        settings::{BudgetSettings, Limit, MODE, Share, UNREADY_PODS},
+        Amount, BUDGETS, Operation, PodUnavailableBudget, Spec,
+        settings::{BudgetSettings, Limit, MODE, ROLLOUTS, Share, UNREADY_PODS},
     },
     index::pdb::{PDBS, StatusObject},
     inspect::{USUALLY_SKIPPED, Warnings},
@@ -29,6 +32,13 @@ use crate::runtime::{
 
 /// A budget's selector may not be empty, so "every pod" is spelled "every pod without this label".
 const NO_POD_HAS: &str = "levee.dev/no-pod-has-this-label";
+
+/// Labels by which Helm, Argo CD, Flux and kubectl claim an object. They would take a copy that
+/// carries one for their own, and prune it.
+const CLAIMS: [&str; 3] =
+    ["app.kubernetes.io/instance", "app.kubernetes.io/managed-by", "applyset.kubernetes.io/part-of"];
+/// The same, for every label in these domains and below them.
+const CLAIMING_DOMAINS: [&str; 3] = ["helm.sh", "argocd.argoproj.io", "fluxcd.io"];
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -85,14 +95,21 @@ enum UnhealthyPods {
 
 /// Collects the budgets made from any number of sources.
 pub struct Converter<'a> {
-    pub enforce: bool,
+    /// If it is not given, a budget that the cluster enforces stays so, and any other audits.
+    pub enforce: Option<bool>,
     /// A PodDisruptionBudget guards evictions alone.
     pub operations: &'a [Operation],
     pub warnings: &'a mut Warnings,
     pub budgets: Vec<Manifest>,
+    /// The operations that each of the cluster's enforcing budgets guards.
+    enforced: BTreeMap<Key, BTreeSet<Operation>>,
 }
 
-impl Converter<'_> {
+impl<'a> Converter<'a> {
+    pub fn new(enforce: Option<bool>, operations: &'a [Operation], warnings: &'a mut Warnings) -> Self {
+        Self { enforce, operations, warnings, budgets: Vec::new(), enforced: BTreeMap::new() }
+    }
+
     /// Reads YAML or JSON, and returns how many PDBs it held. `name` is what errors call it.
     pub fn read_file(&mut self, name: &str, file: impl Read) -> Result<usize> {
         documents::each_pdb(file, |pdb| self.add(pdb)).map_err(|(line, cause)| match line {
@@ -105,6 +122,9 @@ impl Converter<'_> {
     pub async fn read_cluster(&mut self, client: &Client, namespace: &str) -> Result<usize> {
         let pdbs = PDBS.preferred().api(client, namespace).list::<Value>("").await;
         let pdbs = pdbs.map_err(|error| error.advice(&PDBS.listing(namespace)))?;
+        if !pdbs.is_empty() {
+            self.read_enforced(client, namespace).await?;
+        }
         for pdb in &pdbs {
             self.add(pdb).map_err(|flaw| {
                 let MetaOnly { metadata } = MetaOnly::deserialize(pdb).unwrap_or_default();
@@ -112,6 +132,29 @@ impl Converter<'_> {
             })?;
         }
         Ok(pdbs.len())
+    }
+
+    /// Applying the output replaces budgets of the same names, so it must not weaken them unnoticed.
+    async fn read_enforced(&mut self, client: &Client, namespace: &str) -> Result<()> {
+        let resource = BUDGETS.discover(client).await.map_err(|error| error.advice("reach the cluster"))?;
+        let Some(resource) = resource else { return Ok(()) };
+        let note = |object: Box<RawValue>| {
+            if let Ok(MetaOnly { metadata }) = serde_json::from_str(object.get())
+                && let Ok(PodUnavailableBudget { spec, .. }) = serde_json::from_str(object.get())
+                && let settings = BudgetSettings::new(&spec, &metadata.annotations)
+                && settings.enforces()
+            {
+                self.enforced.insert(Key::new(metadata.namespace, metadata.name), settings.operations);
+            }
+        };
+        match resource.api(client, namespace).each("", note).await {
+            Err(error) if error.is_forbidden() => self.warnings.push(format!(
+                "you may not {}: applying this may weaken a budget that is enforced",
+                BUDGETS.listing(namespace)
+            )),
+            listed => listed.map_err(|error| error.advice(&BUDGETS.listing(namespace)))?,
+        }
+        Ok(())
     }
 
     fn add(&mut self, pdb: &Value) -> Result<(), Flaw> {
@@ -133,8 +176,25 @@ impl Converter<'_> {
             );
             max_unavailable = Some(Amount::Number(0));
         }
-        let mode = if self.enforce { "enforce" } else { "audit" };
+        let enforced = self.enforced.get(&key);
+        match (enforced, self.enforce) {
+            (Some(_), None) => warn("its budget is enforced, and stays so; --mode audit turns it back"),
+            (Some(_), Some(false)) => warn("its budget is enforced, and this turns it back to audit"),
+            _ => {}
+        }
+        let dropped = enforced.into_iter().flatten().filter(|operation| !self.operations.contains(operation));
+        if let dropped @ [_, ..] = &dropped.map(|operation| operation.name()).collect::<Vec<_>>()[..] {
+            warn(&format!(
+                "its budget guards {} too, and this ends that; see --guard-all",
+                dropped.join(", ")
+            ));
+        }
+        let mode = if self.enforce.unwrap_or(enforced.is_some()) { "enforce" } else { "audit" };
         let mut annotations = BTreeMap::from([(MODE.to_owned(), mode.to_owned())]);
+        // A PodDisruptionBudget never held a rollout.
+        if self.operations.contains(&Operation::Delete) {
+            annotations.insert(ROLLOUTS.into(), "free".into());
+        }
         if spec.unhealthy_pod_eviction_policy != Some(UnhealthyPods::AlwaysAllow) {
             annotations.insert(UNREADY_PODS.into(), "if-healthy".into());
         }
@@ -185,7 +245,8 @@ impl Converter<'_> {
             warn("it appears more than once; the last one counts, as with kubectl apply");
             self.budgets.remove(earlier);
         }
-        let Meta { name, namespace, labels, .. } = metadata;
+        let Meta { name, namespace, mut labels, .. } = metadata;
+        labels.retain(|key, _| !is_claim(key));
         self.budgets.push(Manifest {
             api_version: BUDGETS.preferred().api_version(),
             kind: BUDGETS.kind,
@@ -194,6 +255,11 @@ impl Converter<'_> {
         });
         Ok(())
     }
+}
+
+fn is_claim(label: &str) -> bool {
+    let prefix = format!(".{}", label.split_once('/').map_or("", |(prefix, _)| prefix));
+    CLAIMS.contains(&label) || CLAIMING_DOMAINS.iter().any(|domain| prefix.ends_with(&format!(".{domain}")))
 }
 
 /// What the cluster would refuse is refused here, where the line is still known. A

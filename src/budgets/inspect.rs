@@ -1,15 +1,20 @@
 //! Answers people's questions with the webhook's own rules, on a view read with their credentials.
-//! Nothing here writes to the cluster.
+//! Nothing here changes the cluster: [`probe`] makes only dry runs.
 //!
 //! [`survey`] does the reading. [`status`], [`explain`] and [`drain`] turn it into reports.
 
 pub mod drain;
 pub mod explain;
 mod hosts;
+mod outage;
+mod probe;
 mod rehearsal;
 mod snapshot;
 pub mod status;
+mod subject;
 mod survey;
+
+pub use self::{probe::Presence, subject::Subject};
 
 /// What levee leaves alone unless it was installed otherwise.
 pub(super) const USUALLY_SKIPPED: [&str; 2] = ["kube-system", "levee-system"];

@@ -15,7 +15,7 @@ use crate::{
         convert::{Converter, Manifest},
         inspect::Warnings,
     },
-    runtime::client::Connection,
+    runtime::client::Login,
 };
 
 const CLUSTER: [&str; 3] = ["from_cluster", "namespace", "all_namespaces"];
@@ -37,11 +37,11 @@ pub struct Convert {
     #[command(flatten)]
     namespaces: Namespaces,
 
-    /// Whether the budgets refuse, or only report what they would refuse
-    #[arg(long, default_value = "audit")]
-    mode: Mode,
+    /// Whether the budgets refuse, or only report what they would refuse [default: audit, but a budget that the cluster enforces stays so]
+    #[arg(long, ignore_case = true)]
+    mode: Option<Mode>,
 
-    /// Guard deletes and restarts too, which a PodDisruptionBudget cannot
+    /// Guard deletes and restarts too, which a PodDisruptionBudget cannot; rollouts stay free
     #[arg(long)]
     guard_all: bool,
 
@@ -50,7 +50,7 @@ pub struct Convert {
     output: Format,
 
     #[command(flatten)]
-    connection: Connection,
+    login: Login,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq)]
@@ -74,10 +74,9 @@ impl Convert {
             true => &[Operation::Delete, Operation::Evict, Operation::Update],
             false => &[Operation::Evict],
         };
-        let mut converter =
-            Converter { enforce: self.mode == Mode::Enforce, operations, warnings, budgets: Vec::new() };
+        let mut converter = Converter::new(self.mode.map(|mode| mode == Mode::Enforce), operations, warnings);
         if self.from_cluster || self.namespaces.are_given() {
-            let client = self.connection.client().await?;
+            let client = self.login.client().await?;
             let namespace = self.namespaces.resolve(&client);
             if converter.read_cluster(&client, namespace).await? == 0 {
                 tell(&none_found("PodDisruptionBudgets", namespace));

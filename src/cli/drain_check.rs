@@ -10,10 +10,10 @@ use super::{
 };
 use crate::{
     budgets::inspect::{
-        Warnings,
+        Presence, Warnings,
         drain::{self, Fate, Forecast, Outlook, PodForecast, Question},
     },
-    runtime::{client::Connection, text},
+    runtime::{client::Login, text},
 };
 
 /// Apart from 1, a failure to find out, and 2, a mistake in the arguments.
@@ -46,7 +46,7 @@ pub struct DrainCheck {
     output: Output,
 
     #[command(flatten)]
-    connection: Connection,
+    login: Login,
 }
 
 impl DrainCheck {
@@ -57,7 +57,7 @@ impl DrainCheck {
             namespace: self.namespace.as_deref().filter(|_| !self.all_namespaces).unwrap_or_default(),
             assume_room: self.assume_room,
         };
-        let forecast = drain::read(&self.connection.client().await?, &question, warnings).await?;
+        let forecast = drain::read(&self.login.client().await?, &question, warnings).await?;
         self.output.print(&forecast, render)?;
         Ok(if forecast.finishes { ExitCode::SUCCESS } else { WOULD_NOT_FINISH.into() })
     }
@@ -95,6 +95,9 @@ fn render(forecast: &Forecast, page: &mut Page) {
     let (style, verdict) = if forecast.finishes { (GOOD, "would finish") } else { (BAD, "would not finish") };
     page.gap();
     page.line(Cell::styled(style, format!("The drain {verdict}. Pods to go: {tally}.")));
+    if forecast.levee == Some(Presence::Down) {
+        page.line(Cell::styled(BAD, "levee is down. Check again when it is back."));
+    }
     if !forecast.flags.is_empty() {
         page.line(cell(format!(
             "kubectl drain needs {}",

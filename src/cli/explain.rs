@@ -1,27 +1,27 @@
 //! `levee explain`
 
 use super::{
-    output::{BAD, Cell, GOOD, HEADING, Output, Page, SLOW, cell},
-    target::{Namespace, name_of},
+    output::{BAD, Cell, GOOD, HEADING, Output, Page, SLOW, cell, header},
+    target::Namespace,
 };
 use crate::{
     budgets::inspect::{
-        Warnings,
-        explain::{self, Answer, Explanation, PdbCounts, PdbReport, Refused},
+        Presence, Subject, Warnings,
+        explain::{self, Answer, Answers, Explanation, PdbCounts, PdbReport, PodAnswers, Refused, Wait},
         status::{Ailing, BudgetReport, Mode},
     },
-    runtime::client::Connection,
+    runtime::client::Login,
 };
 
 const INDENT: &str = "  ";
-/// The most unavailable pods to list for one budget. `-o json` has them all.
+/// The most pods or messages in one list. `-o json` has them all.
 const MAX_LISTED: usize = 10;
 
 #[derive(clap::Args, Debug)]
 pub struct Explain {
-    /// The pod, as NAME or pod/NAME
-    #[arg(value_parser = name_of(["pod", "pods", "po"]))]
-    pod: String,
+    /// A pod's name, a workload such as deploy/NAME or sts/NAME, or a budget as pub/NAME
+    #[arg(value_name = "POD|KIND/NAME")]
+    subject: Subject,
 
     #[command(flatten)]
     namespace: Namespace,
@@ -30,66 +30,123 @@ pub struct Explain {
     output: Output,
 
     #[command(flatten)]
-    connection: Connection,
+    login: Login,
 }
 
 impl Explain {
     pub async fn execute(self, warnings: &mut Warnings) -> anyhow::Result<()> {
-        let client = self.connection.client().await?;
+        let client = self.login.client().await?;
         let explanation =
-            explain::read(&client, self.namespace.resolve(&client), &self.pod, warnings).await?;
+            explain::read(&client, self.namespace.resolve(&client), &self.subject, warnings).await?;
         self.output.print(&explanation, render)
     }
 }
 
-fn render(pod: &Explanation, page: &mut Page) {
-    let node = pod.node.as_ref().map(|node| format!(", on {node}")).unwrap_or_default();
-    let workload = pod.workload.as_ref().map(|workload| format!(", part of {workload}")).unwrap_or_default();
-    page.line(Cell::styled(
-        HEADING,
-        format!("Pod {}/{}: {}{node}{workload}", pod.namespace, pod.name, pod.state),
-    ));
-    let answers = [("Evict", &pod.evict), ("Delete", &pod.delete), ("Restart", &pod.restart)];
-    page.table(INDENT, answers.map(|(operation, answer)| answer_row(operation, answer)).into());
-
+fn render(explanation: &Explanation, page: &mut Page) {
+    let Explanation { namespace, answers, levee, budgets, pdbs, remedies } = explanation;
+    let pods = match answers {
+        Answers::Pod(pod) => {
+            render_pod(namespace, pod, *levee, page);
+            std::slice::from_ref(&**pod)
+        }
+        Answers::Group { kind, name, pods } => {
+            render_group(&format!("{kind} {namespace}/{name}"), pods, page);
+            pods
+        }
+    };
+    let wait = |pod: &PodAnswers| {
+        let Wait { operation, caller, since } = pod.pending.as_ref()?;
+        Some(format!("{operation} of {} by {caller}, since {since}", pod.name))
+    };
+    list(page, "Refused and still waiting", Vec::from_iter(pods.iter().filter_map(wait)).iter().collect());
     let mut messages = Vec::new();
-    for refused in answers.iter().flat_map(|(_, answer)| answer.refusals.iter().chain(&answer.audited)) {
-        if !messages.contains(&&refused.message) {
-            messages.push(&refused.message);
+    for answer in pods.iter().flat_map(answers_of) {
+        for Refused { message, .. } in answer.refusals.iter().chain(&answer.audited) {
+            if !messages.contains(&message) {
+                messages.push(message);
+            }
         }
     }
     list(page, "Why", messages);
-    pod.budgets.iter().for_each(|budget| render_budget(budget, page));
-    pod.pdbs.iter().for_each(|pdb| render_pdb(pdb, page));
-    list(page, "To unblock it", pod.remedies.iter().collect());
+    budgets.iter().for_each(|budget| render_budget(budget, page));
+    pdbs.iter().for_each(|pdb| render_pdb(pdb, page));
+    list(page, "To unblock it", remedies.iter().collect());
+}
+
+fn answers_of(pod: &PodAnswers) -> [&Answer; 3] {
+    [&pod.evict, &pod.delete, &pod.restart]
+}
+
+fn render_pod(namespace: &str, pod: &PodAnswers, levee: Option<Presence>, page: &mut Page) {
+    let node = pod.node.as_ref().map(|node| format!(", on {node}")).unwrap_or_default();
+    let workload = pod.workload.as_ref().map(|workload| format!(", part of {workload}")).unwrap_or_default();
+    page.line(Cell::styled(HEADING, format!("Pod {namespace}/{}: {}{node}{workload}", pod.name, pod.state)));
+    let rows = ["Evict", "Delete", "Restart"].into_iter().zip(answers_of(pod));
+    let row = |(operation, answer)| vec![cell(operation), verdict(answer), cell(ground(answer, levee))];
+    page.table(INDENT, rows.map(row).collect());
+}
+
+/// The pods that are held come first.
+fn render_group(title: &str, pods: &[PodAnswers], page: &mut Page) {
+    let plural = if pods.len() == 1 { "" } else { "s" };
+    page.line(Cell::styled(HEADING, format!("{title}: {} pod{plural}", pods.len())));
+    let mut pods = Vec::from_iter(pods);
+    pods.sort_by_key(|pod| answers_of(pod).map(|answer| answer.allowed));
+    let row = |pod: &&PodAnswers| {
+        let about = [&pod.name, pod.node.as_deref().unwrap_or("-"), pod.state].map(cell);
+        let note = answers_of(pod).iter().find_map(|answer| answer.exemption).unwrap_or_default();
+        about.into_iter().chain(answers_of(pod).map(verdict)).chain([cell(note)]).collect()
+    };
+    if !pods.is_empty() {
+        let columns = header(&["POD", "NODE", "STATE", "EVICT", "DELETE", "RESTART"]);
+        page.table(INDENT, [columns].into_iter().chain(first_rows(&pods, row)).collect());
+    }
+}
+
+/// A row for each of the first few, and one that counts the rest.
+fn first_rows<T>(items: &[T], row: impl Fn(&T) -> Vec<Cell>) -> Vec<Vec<Cell>> {
+    let rest =
+        (items.len() > MAX_LISTED).then(|| vec![cell(format!("and {} more", items.len() - MAX_LISTED))]);
+    items.iter().take(MAX_LISTED).map(row).chain(rest).collect()
 }
 
 fn list(page: &mut Page, heading: &str, items: Vec<&String>) {
     if !items.is_empty() {
         page.gap();
         page.line(Cell::styled(HEADING, heading));
-        page.table(INDENT, items.into_iter().map(|item| vec![cell(format!("- {item}"))]).collect());
+        page.table(INDENT, first_rows(&items, |item| vec![cell(format!("- {item}"))]));
     }
 }
 
-fn answer_row(operation: &str, answer: &Answer) -> Vec<Cell> {
+fn waiting_can_help(answer: &Answer) -> bool {
+    answer.refusals.iter().all(|refused| refused.waiting_can_help)
+}
+
+fn verdict(answer: &Answer) -> Cell {
+    let (style, word) = match answer {
+        Answer { allowed: true, .. } => (GOOD, "allowed"),
+        Answer { certain: false, .. } => (SLOW, "unknown"),
+        _ => (if waiting_can_help(answer) { SLOW } else { BAD }, "refused"),
+    };
+    Cell::styled(style, word)
+}
+
+/// The reason for a verdict, in a few words.
+fn ground(answer: &Answer, levee: Option<Presence>) -> String {
     let by = |refusals: &[Refused]| {
         let names: Vec<_> = refusals.iter().flat_map(|refused| refused.by.clone()).collect();
         if names.is_empty() { "levee".to_owned() } else { names.join(", ") }
     };
-    let (style, verdict, why) = match answer {
-        Answer { allowed: true, audited, .. } if !audited.is_empty() => {
-            (GOOD, "allowed", format!("{} would refuse, but is in audit mode", by(audited)))
-        }
-        Answer { allowed: true, exemption, .. } => {
-            (GOOD, "allowed", exemption.unwrap_or_default().to_owned())
-        }
-        Answer { refusals, .. } if refusals.iter().all(|refused| refused.waiting_can_help) => {
-            (SLOW, "refused", format!("by {}; waiting can help", by(refusals)))
-        }
-        Answer { refusals, .. } => (BAD, "refused", format!("by {}; waiting will not help", by(refusals))),
-    };
-    vec![cell(operation), Cell::styled(style, verdict), cell(why)]
+    let Answer { allowed, certain, refusals, exemption, audited } = answer;
+    let is_unanswered = levee == Some(Presence::Down) && refusals.iter().any(|refused| refused.by.is_empty());
+    match allowed {
+        true if !audited.is_empty() => format!("{} would refuse, but is in audit mode", by(audited)),
+        true => exemption.unwrap_or_default().to_owned(),
+        false if is_unanswered => "because levee is down".to_owned(),
+        false if !certain => format!("{} decides by the pod's node", by(refusals)),
+        false if waiting_can_help(answer) => format!("by {}; waiting can help", by(refusals)),
+        false => format!("by {}; waiting will not help", by(refusals)),
+    }
 }
 
 fn render_budget(budget: &BudgetReport, page: &mut Page) {
@@ -119,6 +176,13 @@ fn render_budget(budget: &BudgetReport, page: &mut Page) {
         vec![cell("Disrupted"), cell(format!("{disrupted} (one {key} at a time)"))]
     }));
     page.table(INDENT, rows);
+    let notes = [
+        ("Settings", budget.options.changed().join(" ")),
+        ("Made by", budget.policy.iter().map(|name| format!("BudgetPolicy {name}")).collect()),
+        ("No-protect", budget.no_protect.join(", ")),
+    ];
+    let notes = notes.into_iter().filter(|(_, text)| !text.is_empty());
+    page.table(INDENT, notes.map(|(label, text)| vec![cell(format!("{label}: {text}"))]).collect());
     render_ailing(&budget.unavailable, page);
 }
 
@@ -145,10 +209,6 @@ fn render_ailing(pods: &[Ailing], page: &mut Page) {
         let [node, detail] = [node.as_deref().unwrap_or("-"), detail.as_deref().unwrap_or("")].map(cell);
         vec![cell(name), node, Cell::styled(SLOW, reason), detail]
     };
-    let mut rows: Vec<_> = pods.iter().take(MAX_LISTED).map(row).collect();
-    rows.extend(
-        (pods.len() > MAX_LISTED).then(|| vec![cell(format!("and {} more", pods.len() - MAX_LISTED))]),
-    );
     page.line(cell(format!("{INDENT}Unavailable pods")));
-    page.table(&INDENT.repeat(2), rows);
+    page.table(&INDENT.repeat(2), first_rows(pods, row));
 }

@@ -1,27 +1,27 @@
 //! `levee recount`
 
-use super::{
-    output::print,
-    target::{Namespace, name_of},
+use super::{output::print, target::Namespace};
+use crate::{
+    budgets::{inspect::Subject, recount},
+    runtime::client::Login,
 };
-use crate::{budgets::recount, runtime::client::Connection};
 
 #[derive(clap::Args, Debug)]
 pub struct Recount {
     /// The budget, as NAME or pub/NAME
-    #[arg(value_parser = name_of(["pub", "podunavailablebudget", "podunavailablebudget.policy.kruise.io"]))]
+    #[arg(value_parser = Subject::budget_name)]
     budget: String,
 
     #[command(flatten)]
     namespace: Namespace,
 
     #[command(flatten)]
-    connection: Connection,
+    login: Login,
 }
 
 impl Recount {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let client = self.connection.client().await?;
+        let client = self.login.client().await?;
         let (namespace, name) = (self.namespace.resolve(&client), &self.budget);
         let total = match recount::request(&client, namespace, name).await? {
             (before, after) if before == after => format!("is still {after}"),

@@ -9,15 +9,19 @@ use super::{
 };
 use crate::{
     budgets::inspect::{
-        Warnings,
-        status::{self, BudgetReport, NO_CRD},
+        Subject, Warnings,
+        status::{self, BudgetReport, Budgets, NO_CRD},
     },
     control_plane::inspect::{self as planes, PlaneReport, State},
-    runtime::client::Connection,
+    runtime::client::Login,
 };
 
 #[derive(clap::Args, Debug)]
 pub struct Status {
+    /// Show only the budgets and control planes of this name, as NAME or pub/NAME
+    #[arg(value_parser = Subject::budget_name)]
+    name: Option<String>,
+
     #[command(flatten)]
     namespaces: Namespaces,
 
@@ -25,36 +29,66 @@ pub struct Status {
     output: Output,
 
     #[command(flatten)]
-    connection: Connection,
+    login: Login,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Report {
-    budgets: Vec<BudgetReport>,
+    #[serde(flatten)]
+    budgets: Budgets,
     control_planes: Vec<PlaneReport>,
+}
+
+impl Report {
+    fn is_empty(&self) -> bool {
+        self.budgets.budgets.is_empty() && self.control_planes.is_empty()
+    }
 }
 
 impl Status {
     pub async fn execute(self, warnings: &mut Warnings) -> anyhow::Result<()> {
-        let client = self.connection.client().await?;
+        let client = self.login.client().await?;
         let namespace = self.namespaces.resolve(&client);
         let budgets = status::read(&client, namespace, warnings).await?;
         let planes = planes::read(&client, namespace, warnings).await?;
         if budgets.is_none() && planes.is_none() {
             bail!(NO_CRD);
         }
-        let report =
+        let mut report =
             Report { budgets: budgets.unwrap_or_default(), control_planes: planes.unwrap_or_default() };
+        if let Some(name) = &self.name {
+            report.budgets.budgets.retain(|budget| budget.name == *name);
+            report.control_planes.retain(|plane| plane.name == *name);
+            if report.is_empty() {
+                let place =
+                    if namespace.is_empty() { "any namespace" } else { &format!("namespace {namespace}") };
+                bail!("there is no budget or control plane {name} in {place}; check its name, and -n");
+            }
+        }
         self.output.print(&report, |report, page| {
-            if report.budgets.is_empty() && report.control_planes.is_empty() {
+            if report.is_empty() {
                 tell(&none_found("budgets", namespace));
             }
-            let columns = ["BUDGET", "MODE", "LIMIT", "AVAILABLE", "REQUIRED", "ALLOWED", "WAITING FOR"];
-            self.table(page, &columns, report.budgets.iter().map(budget_row));
-            let columns = ["CONTROL PLANE", "READY", "SPREAD", "STATE", "WHY"];
-            self.table(page, &columns, report.control_planes.iter().map(plane_row));
+            self.render(report, page);
         })
+    }
+
+    fn render(&self, report: &Report, page: &mut Page) {
+        let budgets = &report.budgets.budgets;
+        let with_settings = budgets.iter().any(|budget| !budget.options.changed().is_empty());
+        let mut columns = vec!["BUDGET", "MODE", "LIMIT", "AVAILABLE", "REQUIRED", "ALLOWED"];
+        columns.extend(with_settings.then_some("SETTINGS").into_iter().chain(["WAITING FOR"]));
+        self.table(page, &columns, budgets.iter().map(|budget| budget_row(budget, with_settings)));
+
+        let unguarded = budgets.iter().flat_map(|budget| {
+            let row = |pod| vec![cell(&budget.namespace), Cell::styled(SLOW, pod), cell(&budget.name)];
+            budget.no_protect.iter().map(row)
+        });
+        self.table(page, &["NO-PROTECT POD", "BUDGET"], unguarded);
+
+        let columns = ["CONTROL PLANE", "READY", "SPREAD", "STATE", "WHY"];
+        self.table(page, &columns, report.control_planes.iter().map(plane_row));
     }
 
     /// Each row starts with its namespace, which is shown only with `-A`.
@@ -71,14 +105,14 @@ impl Status {
     }
 }
 
-fn budget_row(budget: &BudgetReport) -> Vec<Cell> {
+fn budget_row(budget: &BudgetReport, with_settings: bool) -> Vec<Cell> {
     let waiting_for = match (&budget.problem, &budget.waiting_for, &budget.disrupted_domain) {
         (Some(problem), ..) => Cell::styled(BAD, problem),
         (None, Some(pods), Some(domain)) => Cell::styled(SLOW, format!("{domain}: {pods}")),
         (None, Some(pods), None) => Cell::styled(SLOW, pods),
         (None, None, _) => cell("-"),
     };
-    vec![
+    let mut row = vec![
         cell(&budget.namespace),
         cell(&budget.name),
         cell(format!("{:?}", budget.mode).to_lowercase()),
@@ -86,8 +120,11 @@ fn budget_row(budget: &BudgetReport) -> Vec<Cell> {
         cell(format!("{}/{}", budget.available, budget.total)),
         cell(budget.required),
         Cell::styled(if budget.allowed > 0 { GOOD } else { SLOW }, budget.allowed),
-        waiting_for,
-    ]
+    ];
+    let settings = budget.options.changed().join(" ");
+    row.extend(with_settings.then(|| cell(if settings.is_empty() { "-" } else { &settings })));
+    row.push(waiting_for);
+    row
 }
 
 fn plane_row(plane: &PlaneReport) -> Vec<Cell> {

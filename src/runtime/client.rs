@@ -21,6 +21,52 @@ pub struct Connection {
     context: Option<String>,
 }
 
+/// A person's way into a cluster, who may act as somebody else.
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Cluster")]
+pub struct Login {
+    #[command(flatten)]
+    connection: Connection,
+
+    /// User or service account to impersonate
+    #[arg(long = "as", value_name = "USER", value_parser = identity)]
+    user: Option<String>,
+
+    /// Group to impersonate; repeat the flag for several
+    #[arg(long = "as-group", value_name = "GROUP", requires = "user", value_parser = identity)]
+    groups: Vec<String>,
+}
+
+/// The API server ignores an empty name, and would act with the caller's own rights.
+fn identity(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("must not be empty"),
+        name if name.contains(char::is_control) => Err("must not hold control characters"),
+        name => Ok(name.to_owned()),
+    }
+}
+
+impl Login {
+    pub async fn client(&self) -> anyhow::Result<kube::Client> {
+        let mut config = self.connection.config().await?;
+        if let Some(user) = &self.user {
+            let auth = &mut config.auth_info;
+            (auth.impersonate, auth.impersonate_groups) = (Some(user.clone()), Some(self.groups.clone()));
+        }
+        connect(config)
+    }
+}
+
+fn connect(mut config: Config) -> anyhow::Result<kube::Client> {
+    // kube takes the process's provider. An error means that it is set already.
+    let _ = super::crypto::for_client().install_default();
+    // The default retries 429 and 503 for minutes. Reviews and leases have deadlines, and
+    // controllers have their own backoff.
+    config.default_retry = false;
+    config.headers.push((http::header::USER_AGENT, USER_AGENT));
+    kube::Client::try_from(config).context("cannot use the cluster's credentials")
+}
+
 impl Connection {
     /// Whether the pod's own service account is the way in.
     pub fn in_cluster(&self) -> bool {
@@ -32,14 +78,7 @@ impl Connection {
     }
 
     pub async fn client(&self) -> anyhow::Result<kube::Client> {
-        // kube takes the process's provider. An error means that it is set already.
-        let _ = super::crypto::for_client().install_default();
-        let mut config = self.config().await?;
-        // The default retries 429 and 503 for minutes. Reviews and leases have deadlines, and
-        // controllers have their own backoff.
-        config.default_retry = false;
-        config.headers.push((http::header::USER_AGENT, USER_AGENT));
-        kube::Client::try_from(config).context("cannot use the cluster's credentials")
+        connect(self.config().await?)
     }
 
     async fn config(&self) -> anyhow::Result<Config> {
@@ -109,6 +148,9 @@ impl ApiError {
     pub fn advice(&self, attempt: &str) -> anyhow::Error {
         match self.code() {
             Some(401) => anyhow::anyhow!("the cluster does not accept your credentials; log in again"),
+            Some(403) if self.to_string().contains("cannot impersonate") => {
+                anyhow::anyhow!("you may not act as somebody else: {self}")
+            }
             Some(403) => {
                 anyhow::anyhow!("you may not {attempt}; ask for that right, or use another --context")
             }

@@ -3,6 +3,7 @@
 mod convert;
 mod drains;
 mod habits;
+mod outage;
 mod random;
 mod reports;
 
@@ -61,6 +62,27 @@ async fn levee_as(sandbox: &Sandbox, kubeconfig: &Path, line: &str) -> Ran {
     let ran = Ran::from(command.env("KUBECONFIG", kubeconfig).args(line.split(' ')).output().await.unwrap());
     println!("$ levee {line}\n{}{}", ran.out, ran.err);
     ran
+}
+
+/// Gives `subject`, such as `--user=ann`, these verbs on `resources` in a namespace.
+async fn grant(space: &crate::budgets::world::Space, subject: &str, verb: &str, resources: &[&str]) {
+    let name = format!("role-{}", fastrand::u32(..));
+    let groups = ["", "apps", "batch", "policy", "policy.kruise.io"];
+    let rules = serde_json::json!([{"apiGroups": groups, "resources": resources, "verbs": [verb]}]);
+    let role = serde_json::json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": name}, "rules": rules,
+    });
+    space.create(role).await;
+    let bind = ["create", "rolebinding", &name, "--role", &name, subject, "-n", &space.name];
+    space.sandbox.kubectl_ok(bind).await.unwrap();
+    let (kind, who) = subject.split_once('=').unwrap();
+    let (resource, subresource) = resources[0].split_once('/').unwrap_or((resources[0], ""));
+    let resource = if resource == "*" { "pods" } else { resource };
+    let caller =
+        if kind == "--user" { format!("--as={who}") } else { format!("--as=anyone --as-group={who}") };
+    let ask = format!("auth can-i {verb} {resource} --subresource={subresource} -n {} {caller}", space.name);
+    let holds = async || Ok(space.sandbox.kubectl_ok(ask.split(' ')).await.is_ok());
+    levee_sandbox::until("the role to take effect", holds).await.unwrap();
 }
 
 /// A PodDisruptionBudget with `spec`.

@@ -18,12 +18,7 @@ spec:
 /// The budgets and the warnings, or the error.
 fn convert(file: impl AsRef<[u8]>) -> Result<(Value, Warnings), String> {
     let mut warnings = Warnings::new();
-    let mut converter = Converter {
-        enforce: false,
-        operations: &[Operation::Evict],
-        warnings: &mut warnings,
-        budgets: Vec::new(),
-    };
+    let mut converter = Converter::new(None, &[Operation::Evict], &mut warnings);
     converter.read_file("pdb.yaml", file.as_ref()).map_err(|error| error.to_string())?;
     Ok((json!(converter.budgets), warnings))
 }
@@ -47,6 +42,24 @@ fn a_pdb_becomes_an_audit_budget_on_evictions() {
     assert_eq!(convert(WEB), Ok((json!([budget]), Vec::new())));
     let (always, _) = convert(format!("{WEB}  unhealthyPodEvictionPolicy: AlwaysAllow\n")).unwrap();
     assert_eq!(always[0]["metadata"]["annotations"], json!({"levee.dev/mode": "audit"}));
+}
+
+#[test]
+fn labels_by_which_a_tool_claims_the_pdb_are_not_copied() {
+    let kept = json!({"app.kubernetes.io/name": "web", "team": "a", "nothelm.sh/chart": "a", "helm.sh": "a"});
+    let mut pdb = web();
+    pdb["metadata"]["labels"] = kept.clone();
+    for claim in [
+        "app.kubernetes.io/instance",
+        "app.kubernetes.io/managed-by",
+        "helm.sh/chart",
+        "argocd.argoproj.io/instance",
+        "kustomize.toolkit.fluxcd.io/name",
+        "helm.toolkit.fluxcd.io/namespace",
+    ] {
+        pdb["metadata"]["labels"][claim] = json!("shop");
+    }
+    assert_eq!(convert(pdb.to_string()).unwrap().0[0]["metadata"]["labels"], kept);
 }
 
 #[test]

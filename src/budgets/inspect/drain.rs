@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::{
     Warnings,
     hosts::{Host, Hosts},
+    probe::Presence,
     rehearsal::Rehearsal,
     snapshot::Snapshot,
     survey::{NO_CRD, Survey},
@@ -36,6 +37,7 @@ pub struct Question<'a> {
 pub struct Forecast {
     pub nodes: BTreeSet<String>,
     pub finishes: bool,
+    pub levee: Option<Presence>,
     /// Without these `kubectl drain` does not start.
     pub flags: BTreeSet<&'static str>,
     pub pods: Vec<PodForecast>,
@@ -84,7 +86,7 @@ pub async fn read(client: &Client, question: &Question<'_>, warnings: &mut Warni
     let mut survey = Survey::of_budgets(client, question.namespace, warnings).await?;
     survey.read_pods(is_drained).await?;
     survey.read_pdbs().await?;
-    if !survey.has_crd {
+    if !survey.has_crd() {
         survey.warn(format!("only PodDisruptionBudgets count: {NO_CRD}"));
     }
 
@@ -114,7 +116,8 @@ pub async fn read(client: &Client, question: &Question<'_>, warnings: &mut Warni
         }
     }
     pods.sort_by_cached_key(|pod| (pod.outlook.fate, pod.namespace.clone(), pod.name.clone()));
-    Ok(Forecast { finishes: pods.iter().all(|pod| pod.outlook.fate < Fate::Stuck), nodes, flags, pods })
+    let finishes = pods.iter().all(|pod| pod.outlook.fate < Fate::Stuck);
+    Ok(Forecast { nodes, finishes, levee: cluster.levee, flags, pods })
 }
 
 /// The nodes to drain, and every node as it will be once those are cordoned.

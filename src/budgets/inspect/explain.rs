@@ -1,30 +1,63 @@
-//! Whether one pod could be evicted, deleted or restarted now, and what would change the answer.
+//! Whether pods could be evicted, deleted or restarted now, and what would change the answer.
 
 use anyhow::{Context as _, Result};
+use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 
 use super::{
-    Warnings,
+    Subject, Warnings, outage,
+    probe::{Presence, Probe, Reply},
     snapshot::{Cluster, Ruling, Snapshot},
     status::{Ailing, BudgetReport},
     survey::{NO_CRD, Survey},
 };
-use crate::budgets::{
-    api::Operation,
-    checks::{
-        pdb::PdbCause,
-        refusal::{Cause, Refusal},
+use crate::{
+    budgets::{
+        api::{BUDGETS, Operation, OwnerName},
+        checks::{
+            pdb::PdbCause,
+            refusal::{Cause, Refusal},
+        },
+        count::{budget::Budget, members::Membership},
+        index::{
+            Nodes,
+            pdb::Pdb,
+            pod::{NO_PROTECT, Pod, State},
+        },
     },
-    index::{
-        pdb::Pdb,
-        pod::{NO_PROTECT, Pod, State},
-    },
+    runtime::discovery::PODS,
 };
+
+/// The most dry runs that one question makes in place of listing the nodes.
+const MAX_DRY_RUNS: usize = 60;
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
     pub namespace: String,
+    #[serde(flatten)]
+    pub answers: Answers,
+    pub levee: Option<Presence>,
+    pub budgets: Vec<BudgetReport>,
+    pub pdbs: Vec<PdbReport>,
+    /// Things to do that would end a refusal.
+    pub remedies: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum Answers {
+    Pod(Box<PodAnswers>),
+    /// The active pods of a workload or a budget. Each is answered as if it were the only one to go.
+    Group {
+        kind: &'static str,
+        name: String,
+        pods: Vec<PodAnswers>,
+    },
+}
+
+#[derive(Debug, Serialize)]
+pub struct PodAnswers {
     pub name: String,
     pub node: Option<String>,
     pub state: &'static str,
@@ -33,16 +66,23 @@ pub struct Explanation {
     pub delete: Answer,
     /// An image change, or a resize that restarts a container.
     pub restart: Answer,
-    pub budgets: Vec<BudgetReport>,
-    pub pdbs: Vec<PdbReport>,
-    /// Things to do that would end a refusal.
-    pub remedies: Vec<String>,
+    pub pending: Option<Wait>,
+}
+
+/// A disruption that was refused and is still wanted, from the pod's `levee.dev/DisruptionPending`.
+#[derive(Debug, Serialize)]
+pub struct Wait {
+    pub operation: &'static str,
+    pub caller: String,
+    pub since: Timestamp,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Answer {
     pub allowed: bool,
+    /// False if it is refused only for want of knowing the pod's domain.
+    pub certain: bool,
     pub refusals: Vec<Refused>,
     /// Why no budget of levee's has a say.
     pub exemption: Option<&'static str>,
@@ -77,57 +117,184 @@ pub struct PdbCounts {
 pub async fn read(
     client: &Client,
     namespace: &str,
-    name: &str,
+    subject: &Subject,
     warnings: &mut Warnings,
 ) -> Result<Explanation> {
     let mut survey = Survey::of_budgets(client, namespace, warnings).await?;
-    survey.read_pods(|pod| *pod.name == *name).await?;
+    survey.read_pods(|pod| subject.kind != PODS || *pod.name == *subject.name).await?;
     survey.read_pdbs().await?;
     let mut snapshot = survey.snapshots.remove(namespace).unwrap_or_default();
-    let missing = || format!("there is no pod {name} in namespace {namespace}; check its name, and -n");
-    let pod = snapshot.namespace.index().pods.get(name).with_context(missing)?.clone();
-    snapshot.ensure_visible(&pod, &survey.cluster)?;
-    if !survey.has_crd {
+    let pods = pods_of(subject, &snapshot).with_context(|| {
+        let kind = match subject.kind {
+            PODS => "pod",
+            BUDGETS => "budget",
+            kind => kind.kind,
+        };
+        format!("there is no {kind} {} in namespace {namespace}; check its name, and -n", subject.name)
+    })?;
+    if !survey.has_crd() {
         survey.warn(format!("only PodDisruptionBudgets count: {NO_CRD}"));
     }
-    Ok(explain(&mut snapshot, &pod, &survey.cluster))
+    // With no node known, a budget with a topology key refuses whenever any domain is disrupted.
+    let lacks_nodes = survey.cluster.nodes.is_err();
+    if lacks_nodes {
+        survey.cluster.nodes = Ok(Nodes::new());
+    }
+    let (cluster, probe) = (&survey.cluster, Probe { client, namespace });
+    let mut explainer =
+        Explainer { snapshot: &mut snapshot, cluster, probe, lacks_nodes, dry_runs: 0, remedies: Vec::new() };
+    let mut answers = Vec::new();
+    for pod in &pods {
+        answers.push(explainer.answer_for(pod).await?);
+    }
+    let mut remedies = explainer.remedies;
+    remedies.extend(emergency_exit(namespace, &answers));
+
+    let covers = |budget: &&Budget| match subject.kind {
+        BUDGETS if budget.name() == subject.name => true,
+        _ => pods.iter().any(|pod| budget.covers(pod, snapshot.namespace.index()) != Membership::Out),
+    };
+    let budgets = snapshot.namespace.budgets().filter(covers);
+    let pdbs = snapshot.namespace.index().pdbs.values().filter(|pdb| pods.iter().any(|pod| pdb.covers(pod)));
+    Ok(Explanation {
+        namespace: namespace.to_owned(),
+        answers: match answers.pop_if(|_| subject.kind == PODS) {
+            Some(pod) => Answers::Pod(Box::new(pod)),
+            None => Answers::Group { kind: subject.kind.kind, name: subject.name.clone(), pods: answers },
+        },
+        levee: cluster.levee,
+        budgets: budgets.map(|budget| BudgetReport::new(&snapshot, budget, cluster)).collect(),
+        pdbs: pdbs.map(|pdb| PdbReport::new(&snapshot, pdb)).collect(),
+        remedies,
+    })
 }
 
-fn explain(snapshot: &mut Snapshot, pod: &Pod, cluster: &Cluster) -> Explanation {
-    let rulings =
-        [Operation::Evict, Operation::Delete, Operation::Update].map(|op| snapshot.rule(pod, op, cluster));
-    let refusals = || rulings.iter().flat_map(|ruling| &ruling.refusals);
-    let mut remedies = Vec::new();
-    for remedy in refusals().map(|refusal| remedy(snapshot, refusal)) {
-        if !remedies.contains(&remedy) {
-            remedies.push(remedy);
+/// `None` if the subject does not exist.
+fn pods_of(Subject { kind, name }: &Subject, snapshot: &Snapshot) -> Option<Vec<Pod>> {
+    let index = snapshot.namespace.index();
+    let active = index.pods.iter().filter(|pod| pod.is_active());
+    Some(match *kind {
+        PODS => vec![index.pods.get(name)?.clone()],
+        BUDGETS => {
+            let budget = snapshot.namespace.budget(name)?;
+            active.filter(|pod| budget.covers(pod, index) != Membership::Out).cloned().collect()
+        }
+        kind => {
+            let (workload, _) = index.owners.watched().get_key_value(&OwnerName::of(kind, name))?;
+            active.filter(|pod| index.owners.chain(pod.owner.as_deref()).names(workload)).cloned().collect()
+        }
+    })
+}
+
+struct Explainer<'a> {
+    snapshot: &'a mut Snapshot,
+    cluster: &'a Cluster,
+    probe: Probe<'a>,
+    /// The user may not list nodes, so levee has to be asked about domains.
+    lacks_nodes: bool,
+    dry_runs: usize,
+    remedies: Vec<String>,
+}
+
+impl Explainer<'_> {
+    async fn answer_for(&mut self, pod: &Pod) -> Result<PodAnswers> {
+        self.snapshot.ensure_visible(pod, self.cluster)?;
+        let workload = self.snapshot.namespace.index().owners.chain(pod.owner.as_deref()).workload();
+        Ok(PodAnswers {
+            name: pod.name.to_string(),
+            node: (!pod.node.is_empty()).then(|| pod.node.to_string()),
+            state: pod.why_unavailable().unwrap_or("Ready"),
+            workload: workload.map(|(owner, _)| owner.name.to_string()),
+            evict: self.answer(pod, Operation::Evict).await,
+            delete: self.answer(pod, Operation::Delete).await,
+            restart: self.answer(pod, Operation::Update).await,
+            pending: pod.pending.as_ref().map(|pending| Wait {
+                operation: pending.operation.name(),
+                caller: pending.caller.to_string(),
+                since: pending.since,
+            }),
+        })
+    }
+
+    async fn answer(&mut self, pod: &Pod, operation: Operation) -> Answer {
+        let Ruling { mut refusals, audited, exemption, unanswered } =
+            self.snapshot.rule(pod, operation, self.cluster);
+        let lacks_nodes = self.lacks_nodes;
+        let is_doubtful =
+            |refusal: &Refusal| lacks_nodes && matches!(refusal.cause, Cause::OtherDomain { .. });
+        let is_in_doubt = !refusals.is_empty() && refusals.iter().all(is_doubtful);
+        let reply = if is_in_doubt { self.ask_levee(pod, operation).await } else { Reply::Stopped };
+        if reply == Reply::Passed {
+            refusals.clear();
+        }
+
+        let remedies = refusals.iter().map(|refusal| remedy(self.snapshot, refusal));
+        for remedy in unanswered.then(|| REVIVE.to_owned()).into_iter().chain(remedies) {
+            if !self.remedies.contains(&remedy) {
+                self.remedies.push(remedy);
+            }
+        }
+        let refused = |refusal: &Refusal, reply: &Reply| Refused {
+            by: refusal.names(),
+            message: match reply {
+                Reply::Denied(words) => words.clone(),
+                _ if is_doubtful(refusal) => self.doubt(refusal),
+                _ => refusal.to_string(),
+            },
+            waiting_can_help: refusal.cause.waiting_can_help(),
+        };
+        let failure = unanswered.then(|| Refused {
+            by: Vec::new(),
+            message: outage::failure(operation, &self.snapshot.namespace.name),
+            waiting_can_help: false,
+        });
+        Answer {
+            allowed: refusals.is_empty() && !unanswered,
+            certain: !is_in_doubt || matches!(reply, Reply::Passed | Reply::Denied(_)),
+            refusals: failure.into_iter().chain(refusals.iter().map(|one| refused(one, &reply))).collect(),
+            exemption,
+            audited: audited.iter().map(|one| refused(one, &Reply::Stopped)).collect(),
         }
     }
-    if refusals().any(|refusal| !matches!(refusal.cause, Cause::Pdb(_))) {
-        remedies.push(format!(
-            "In an emergency, take the pod out of levee's hands: kubectl annotate -n {} pod/{} {NO_PROTECT}=true",
-            snapshot.namespace.name, pod.name
-        ));
+
+    async fn ask_levee(&mut self, pod: &Pod, operation: Operation) -> Reply {
+        self.dry_runs += 1;
+        match self.dry_runs <= MAX_DRY_RUNS {
+            true => self.probe.disrupt(operation, &pod.name).await,
+            false => Reply::Stopped,
+        }
     }
-    let chain = snapshot.namespace.index().owners.chain(pod.owner.as_deref());
-    let workload = chain.workload().map(|(owner, _)| owner);
-    let [evict, delete, restart] = rulings.map(Answer::from);
-    Explanation {
-        namespace: snapshot.namespace.name.clone(),
-        name: pod.name.to_string(),
-        node: (!pod.node.is_empty()).then(|| pod.node.to_string()),
-        state: pod.why_unavailable().unwrap_or("Ready"),
-        workload: workload.map(|owner| owner.name.to_string()),
-        evict,
-        delete,
-        restart,
-        budgets: snapshot
-            .budgets_over(pod)
-            .map(|budget| BudgetReport::new(snapshot, budget, cluster))
-            .collect(),
-        pdbs: snapshot.pdbs_over(pod).map(|pdb| PdbReport::new(snapshot, pdb)).collect(),
-        remedies,
+
+    /// What can be said of a refusal that depends on the domain of a node.
+    fn doubt(&self, refusal: &Refusal) -> String {
+        let name = refusal.budget.as_deref().unwrap_or_default();
+        let budget = self.snapshot.namespace.budget(name);
+        let key = budget.and_then(|budget| budget.settings.topology_key.as_deref()).unwrap_or("domain");
+        let disrupted = budget.and_then(|budget| budget.stored.as_ref()?.disrupted_domain.as_deref());
+        format!(
+            "disruption budget \"{name}\" allows one {key} at a time, and {} is disrupted. This pod may go \
+             only if it is there too, which cannot be told because you may not list nodes",
+            disrupted.unwrap_or("one")
+        )
     }
+}
+
+const REVIVE: &str = "Bring levee back. Until then an administrator can switch every budget off: \
+                      kubectl delete validatingwebhookconfiguration levee";
+
+/// How to break glass on the first pod that levee holds, where that would free it.
+fn emergency_exit(namespace: &str, pods: &[PodAnswers]) -> Option<String> {
+    let is_levees = |refused: &Refused| !refused.by.iter().any(|name| name.starts_with("pdb/"));
+    // While levee is down, an eviction fails whatever the pod's annotations.
+    let is_held = |pod: &&PodAnswers| {
+        let evictions = pod.evict.refusals.iter().filter(|refused| !refused.by.is_empty());
+        evictions.chain(&pod.delete.refusals).chain(&pod.restart.refusals).any(is_levees)
+    };
+    pods.iter().find(is_held).map(|PodAnswers { name, .. }| {
+        format!(
+            "In an emergency, take the pod out of levee's hands: kubectl annotate -n {namespace} pod/{name} {NO_PROTECT}=true"
+        )
+    })
 }
 
 fn remedy(snapshot: &Snapshot, refusal: &Refusal) -> String {
@@ -173,22 +340,6 @@ fn remedy(snapshot: &Snapshot, refusal: &Refusal) -> String {
         }
         Cause::Yielding | Cause::LedgerFull(_) | Cause::Behind(_) | Cause::Trouble(_) => {
             "Try again in a few seconds".to_owned()
-        }
-    }
-}
-
-impl From<Ruling> for Answer {
-    fn from(Ruling { refusals, audited, exemption }: Ruling) -> Self {
-        let refused = |refusal: Refusal| Refused {
-            by: refusal.names(),
-            message: refusal.to_string(),
-            waiting_can_help: refusal.cause.waiting_can_help(),
-        };
-        Self {
-            allowed: refusals.is_empty(),
-            refusals: refusals.into_iter().map(refused).collect(),
-            exemption,
-            audited: audited.into_iter().map(refused).collect(),
         }
     }
 }

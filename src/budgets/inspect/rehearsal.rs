@@ -7,6 +7,7 @@
 use super::{
     drain::{Fate, Outlook},
     hosts::Hosts,
+    outage::{self, UNJUDGED},
     snapshot::{Cluster, Snapshot},
 };
 use crate::budgets::{
@@ -42,6 +43,10 @@ impl<'a> Rehearsal<'a> {
                 .map(|pod| (pod, Fate::Now.because("its namespace is being deleted")))
                 .collect();
         }
+        if pods.iter().any(|pod| self.snapshot.fails(pod, Operation::Evict, self.cluster)) {
+            let failure = outage::failure(Operation::Evict, &self.snapshot.namespace.name);
+            return pods.into_iter().map(|pod| (pod, Fate::Stuck.because(&failure))).collect();
+        }
         pods.sort_by_cached_key(|pod| self.landing(pod).is_ok());
         let mut held: Vec<(Pod, Vec<Refusal>)> = pods.into_iter().map(|pod| (pod, Vec::new())).collect();
         let mut outlooks = Vec::new();
@@ -55,6 +60,7 @@ impl<'a> Rehearsal<'a> {
                 }
                 let outlook = match (round, ruling.audited.first()) {
                     (1, Some(refusal)) => Fate::Now.because(format!("audit mode, or else {refusal}")),
+                    (1, None) if ruling.exemption == Some(UNJUDGED) => Fate::Now.because(UNJUDGED),
                     (1, None) => Outlook { fate: Fate::Now, by: Vec::new(), reason: None },
                     _ => Outlook {
                         by: names(&earlier),

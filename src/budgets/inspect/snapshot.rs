@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::bail;
 
+use super::{outage::UNJUDGED, probe::Presence};
 use crate::budgets::{
     api::{Need, Operation, Owner, OwnerName},
     checks::{
@@ -26,7 +27,6 @@ use crate::budgets::{
     index::{
         Nodes,
         owners::Lookup,
-        pdb::Pdb,
         pod::{Pod, PodObject},
         workload::{Failure, Size, Workload},
     },
@@ -38,6 +38,8 @@ pub struct Cluster {
     /// The error says why the user cannot list them.
     pub nodes: Result<Nodes, String>,
     pub reach: Reach,
+    /// `None` if no answer depends on it.
+    pub levee: Option<Presence>,
 }
 
 /// The namespaces whose requests the API server sends to levee.
@@ -49,6 +51,10 @@ pub enum Reach {
 impl Cluster {
     pub fn view(&self) -> View<'_> {
         View::complete(self.now, self.nodes.as_ref().ok())
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.levee == Some(Presence::Down)
     }
 
     /// Why levee never hears of requests in `namespace`.
@@ -65,6 +71,8 @@ pub struct Snapshot {
     pub namespace: Namespace,
     /// For the pods that were asked about, and those that are unavailable.
     pub details: BTreeMap<Arc<str>, PodObject>,
+    /// The operations that fail here while levee is down.
+    pub fails_closed: BTreeSet<Operation>,
 }
 
 /// What a request would meet.
@@ -76,6 +84,8 @@ pub struct Ruling {
     pub audited: Vec<Refusal>,
     /// Why no budget has a say, if none has.
     pub exemption: Option<&'static str>,
+    /// The API server fails it, because levee is down.
+    pub unanswered: bool,
 }
 
 impl Snapshot {
@@ -92,10 +102,6 @@ impl Snapshot {
         self.namespace
             .budgets()
             .filter(|budget| budget.covers(pod, self.namespace.index()) != Membership::Out)
-    }
-
-    pub fn pdbs_over<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Pdb> {
-        self.namespace.index().pdbs.values().filter(|pdb| pdb.covers(pod))
     }
 
     /// The user may be able to read an owner that levee cannot, and levee's view is what counts.
@@ -147,14 +153,16 @@ impl Snapshot {
 
     /// levee's verdict, and for an eviction the one that the API server reaches after it.
     pub fn rule(&mut self, pod: &Pod, operation: Operation, cluster: &Cluster) -> Ruling {
-        let mut ruling = Ruling::default();
+        let mut ruling = Ruling { unanswered: self.fails(pod, operation, cluster), ..Ruling::default() };
         let unreached =
             cluster.out_of_reach(&self.namespace.name).filter(|_| self.budgets_over(pod).next().is_some());
         match assess(&mut self.namespace, &Disruption::new(operation, pod.clone()), cluster.view(), |_| false)
         {
+            _ if ruling.unanswered => {}
             _ if unreached.is_some() => ruling.exemption = unreached,
             Assessment::Unguarded => ruling.exemption = Some(self.why_unguarded(pod, operation)),
             Assessment::TornDown => ruling.exemption = Some("its workload or namespace is going away"),
+            _ if cluster.is_down() => ruling.exemption = Some(UNJUDGED),
             Assessment::LookUp(owner) => {
                 ruling.refusals.push(Refusal::trouble(format!("it must read {}", owner.name)))
             }
@@ -169,6 +177,13 @@ impl Snapshot {
         ruling.refusals.extend(native.map(|cause| Refusal { budget: None, cause: Cause::Pdb(cause) }));
         ruling.refusals.sort_by_key(|refusal| !refusal.cause.is_hopeless());
         ruling
+    }
+
+    /// Whether the request fails because levee is down, even if no budget covers the pod. An
+    /// eviction does not show the API server its pod, so that none is spared.
+    pub fn fails(&self, pod: &Pod, operation: Operation, cluster: &Cluster) -> bool {
+        let is_spared = operation != Operation::Evict && (!pod.is_active() || pod.no_protect);
+        cluster.is_down() && self.fails_closed.contains(&operation) && !is_spared
     }
 
     fn why_unguarded(&self, pod: &Pod, operation: Operation) -> &'static str {

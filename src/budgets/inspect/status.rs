@@ -7,14 +7,23 @@ use serde::Serialize;
 pub use super::survey::NO_CRD;
 use super::{
     Warnings,
+    outage::DOWN,
+    probe::Presence,
     snapshot::{Cluster, Snapshot},
     survey::Survey,
 };
 use crate::budgets::{
+    api::{POLICY_LABEL, settings::BudgetSettings},
     checks::shortage::Shortage,
-    count::{Count, Counts, budget::Budget},
+    count::{Count, Counts, budget::Budget, members::Membership},
     index::pod::Pod,
 };
+
+#[derive(Debug, Default, Serialize)]
+pub struct Budgets {
+    pub levee: Option<Presence>,
+    pub budgets: Vec<BudgetReport>,
+}
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,6 +34,10 @@ pub struct BudgetReport {
     /// Such as `maxUnavailable: 1`.
     pub limit: String,
     pub operations: Vec<&'static str>,
+    #[serde(flatten)]
+    pub options: Options,
+    /// The BudgetPolicy that made it.
+    pub policy: Option<String>,
     pub total: u32,
     pub required: u32,
     pub available: u32,
@@ -39,6 +52,43 @@ pub struct BudgetReport {
     pub waiting_for: Option<String>,
     /// What no waiting will mend.
     pub problem: Option<String>,
+    /// Its pods that are annotated `no-protect`.
+    pub no_protect: Vec<String>,
+}
+
+/// Settings, in the words of their annotations.
+#[derive(Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Options {
+    pub unready_pods: &'static str,
+    pub rollouts: &'static str,
+    pub when_down: &'static str,
+    pub exempt_users: Vec<String>,
+}
+
+impl From<&BudgetSettings> for Options {
+    fn from(settings: &BudgetSettings) -> Self {
+        Self {
+            unready_pods: if settings.guards_unready { "if-healthy" } else { "always" },
+            rollouts: if settings.frees_rollouts { "free" } else { "paced" },
+            when_down: if settings.admits_when_down { "admit" } else { "refuse" },
+            exempt_users: settings.exempt_users.clone(),
+        }
+    }
+}
+
+impl Options {
+    /// Those that are not at their defaults, each as `key=value`.
+    pub fn changed(&self) -> Vec<String> {
+        let all = [
+            ("unready-pods", self.unready_pods, "always"),
+            ("rollouts", self.rollouts, "paced"),
+            ("when-down", self.when_down, "refuse"),
+            ("exempt-users", &self.exempt_users.join(","), ""),
+        ];
+        let changed = all.iter().filter(|(_, value, default)| value != default);
+        changed.map(|(key, value, _)| format!("{key}={value}")).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -68,11 +118,7 @@ pub struct Ailing {
 }
 
 /// An empty `namespace` means all. `None` if the CRD is not installed.
-pub async fn read(
-    client: &Client,
-    namespace: &str,
-    warnings: &mut Warnings,
-) -> Result<Option<Vec<BudgetReport>>> {
+pub async fn read(client: &Client, namespace: &str, warnings: &mut Warnings) -> Result<Option<Budgets>> {
     let mut survey = Survey::of_budgets(client, namespace, warnings).await?;
     if survey.snapshots.values().any(|snapshot| snapshot.namespace.has_budgets()) {
         survey.read_pods(|_| false).await?;
@@ -81,9 +127,8 @@ pub async fn read(
     let budgets = snapshots
         .values()
         .flat_map(|snapshot| snapshot.namespace.budgets().map(move |budget| (snapshot, budget)));
-    Ok(survey
-        .has_crd
-        .then(|| budgets.map(|(snapshot, budget)| BudgetReport::new(snapshot, budget, cluster)).collect()))
+    let budgets = budgets.map(|(snapshot, budget)| BudgetReport::new(snapshot, budget, cluster)).collect();
+    Ok(survey.has_crd().then_some(Budgets { levee: cluster.levee, budgets }))
 }
 
 impl BudgetReport {
@@ -99,6 +144,17 @@ impl BudgetReport {
             counts = Counts { total, size: total, desired, ..counts };
             (allowed, problem) = (counts.allowed(), Some(format!("the total is the stored one: {cause}")));
         }
+        if cluster.is_down() && unreached.is_none() {
+            let failing = settings.operations.intersection(&snapshot.fails_closed);
+            let failing: Vec<_> = failing.map(|operation| operation.name()).collect();
+            (allowed, problem) = match failing.is_empty() {
+                true => (allowed, Some(format!("{DOWN}: requests pass unjudged"))),
+                false => (0, Some(format!("{DOWN}: {} requests fail", failing.join(", ")))),
+            };
+        }
+        let index = snapshot.namespace.index();
+        let no_protect = (index.pods.iter())
+            .filter(|pod| pod.no_protect && pod.is_active() && budget.covers(pod, index) != Membership::Out);
         let unavailable: Vec<_> =
             count.unavailable().map(|(pod, why)| Ailing::new(snapshot, pod, why)).collect();
         let missing = counts.size.saturating_sub(count.active);
@@ -116,6 +172,8 @@ impl BudgetReport {
             },
             limit: settings.limit.to_string(),
             operations: settings.operations.iter().map(|operation| operation.name()).collect(),
+            options: settings.into(),
+            policy: budget.metadata.labels.get(POLICY_LABEL).cloned(),
             total: counts.total,
             required: counts.desired,
             available: counts.available,
@@ -127,6 +185,7 @@ impl BudgetReport {
             topology_key: settings.topology_key.clone(),
             disrupted_domain: budget.stored.as_ref().and_then(|stored| stored.disrupted_domain.clone()),
             problem,
+            no_protect: no_protect.map(|pod| pod.name.to_string()).collect(),
         }
     }
 }

@@ -4,19 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result};
 use futures::{StreamExt, stream};
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{api::admissionregistration::v1::ValidatingWebhookConfiguration, jiff::Timestamp};
 use kube::Client;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::{
     USUALLY_SKIPPED, Warnings,
+    outage::{self, DOWN},
+    probe::{Presence, Probe, Reply},
     snapshot::{Cluster, Reach, Snapshot},
 };
 use crate::{
     budgets::{
         admission::skipped_namespaces,
-        api::{BUDGETS, Owner, OwnerName},
+        api::{BUDGETS, Operation, Owner, OwnerName},
         count::view::Now,
         driver::live::Live,
         index::{
@@ -51,7 +53,10 @@ pub struct Survey<'a> {
     /// Empty for all.
     namespace: &'a str,
     warnings: &'a mut Warnings,
-    pub has_crd: bool,
+    /// The version in which budgets are served, if they are.
+    budgets: Option<Resource>,
+    /// The labels of each namespace that the user may read.
+    labels: BTreeMap<String, BTreeMap<String, String>>,
     pub snapshots: BTreeMap<String, Snapshot>,
     pub cluster: Cluster,
 }
@@ -65,12 +70,13 @@ impl<'a> Survey<'a> {
     ) -> Result<Self> {
         let resource = BUDGETS.discover(client).await.map_err(|error| error.advice("reach the cluster"))?;
         let now = Now { wall: Timestamp::now(), ..Now::default() };
-        let cluster = Cluster { now, nodes: Ok(Nodes::new()), reach: Reach::Nowhere };
+        let cluster = Cluster { now, nodes: Ok(Nodes::new()), reach: Reach::Nowhere, levee: None };
         let mut survey = Self {
             client,
             namespace,
             warnings,
-            has_crd: resource.is_some(),
+            budgets: resource,
+            labels: BTreeMap::new(),
             snapshots: BTreeMap::new(),
             cluster,
         };
@@ -82,6 +88,10 @@ impl<'a> Survey<'a> {
         }
         survey.read_namespaces().await?;
         Ok(survey)
+    }
+
+    pub fn has_crd(&self) -> bool {
+        self.budgets.is_some()
     }
 
     /// Reads what the budgets count. The pods that are `asked_about` are made ready to be judged.
@@ -108,12 +118,10 @@ impl<'a> Survey<'a> {
         self.list(PODS.preferred(), store).await?;
         self.look_up_owners(asked_about).await;
 
+        let has_entries = self.read_reach().await?;
+        self.find_levee(has_entries).await;
         let budgets = || self.snapshots.values().flat_map(|snapshot| snapshot.namespace.budgets());
-        let (any, zoned) = (budgets().next().is_some(), budgets().any(|b| b.settings.topology_key.is_some()));
-        if any {
-            self.read_reach().await?;
-        }
-        if zoned {
+        if budgets().any(|budget| budget.settings.topology_key.is_some()) {
             let nodes = NODES.preferred().api(self.client, "").list::<MetaOnly>("").await;
             let labels = |MetaOnly { metadata }| (metadata.name, (&metadata.labels).into());
             self.cluster.nodes = nodes
@@ -174,32 +182,85 @@ impl<'a> Survey<'a> {
         let missing = || format!("there is no namespace {}; check -n and --context", self.namespace);
         for MetaOnly { metadata } in namespaces.with_context(missing)? {
             if metadata.is_terminating() {
-                let snapshot =
-                    self.snapshots.entry(metadata.name).or_insert_with_key(|name| Snapshot::new(name));
-                snapshot.namespace.set_terminating(true);
+                let snapshot = self.snapshots.entry(metadata.name.clone());
+                snapshot.or_insert_with_key(|name| Snapshot::new(name)).namespace.set_terminating(true);
             }
+            self.labels.insert(metadata.name, metadata.labels);
         }
         Ok(())
     }
 
-    async fn read_reach(&mut self) -> Result<()> {
-        let skipped = match WEBHOOKS.preferred().api(self.client, "").list("").await {
-            Ok(configurations) => configurations.iter().find_map(skipped_namespaces),
+    /// Finds out which requests go to levee. Returns whether its webhook entries could be read.
+    async fn read_reach(&mut self) -> Result<bool> {
+        let api = WEBHOOKS.preferred().api(self.client, "");
+        let configurations = match api.list::<ValidatingWebhookConfiguration>("").await {
+            Ok(configurations) => configurations,
             Err(error) if error.is_forbidden() => {
-                for name in USUALLY_SKIPPED {
-                    if self.snapshots.get(name).is_some_and(|snapshot| snapshot.namespace.has_budgets()) {
-                        self.warn(format!("assuming that levee skips {name}: you may not read its webhooks"));
-                    }
-                }
-                Some(USUALLY_SKIPPED.map(String::from).into())
+                self.assume_reach();
+                return Ok(false);
             }
             Err(error) => return Err(error.advice(&WEBHOOKS.listing(""))),
         };
-        if skipped.is_none() {
-            self.warn("levee's webhook is not registered, so no budget is enforced".into());
+        let own = configurations.iter().find_map(|stored| Some((stored, skipped_namespaces(stored)?)));
+        let Some((configuration, skipped)) = own else {
+            if self.snapshots.values().any(|snapshot| snapshot.namespace.has_budgets()) {
+                self.warn("levee's webhook is not registered, so no budget is enforced".into());
+            }
+            self.cluster.levee = Some(Presence::Unregistered);
+            return Ok(true);
+        };
+        self.cluster.reach = Reach::AllBut(skipped);
+        for (name, snapshot) in &mut self.snapshots {
+            let labels = self.labels.entry(name.clone()).or_default();
+            labels.insert("kubernetes.io/metadata.name".into(), name.clone());
+            snapshot.fails_closed = outage::by_entries(configuration, labels);
         }
-        self.cluster.reach = skipped.map_or(Reach::Nowhere, Reach::AllBut);
-        Ok(())
+        Ok(true)
+    }
+
+    fn assume_reach(&mut self) {
+        self.cluster.reach = Reach::AllBut(USUALLY_SKIPPED.map(String::from).into());
+        for (name, snapshot) in self.snapshots.iter_mut().filter(|(_, s)| s.namespace.has_budgets()) {
+            if USUALLY_SKIPPED.contains(&name.as_str()) {
+                self.warnings
+                    .push(format!("assuming that levee skips {name}: you may not read its webhooks"));
+            } else {
+                snapshot.fails_closed = outage::by_settings(&snapshot.namespace);
+            }
+        }
+    }
+
+    /// Finds out whether levee answers, in the namespace where a dry run tells the most.
+    async fn find_levee(&mut self, has_entries: bool) {
+        let depends_on_levee = |snapshot: &&mut Snapshot| {
+            (snapshot.namespace.has_budgets() || !snapshot.fails_closed.is_empty())
+                && self.cluster.out_of_reach(&snapshot.namespace.name).is_none()
+        };
+        let closes = |snapshot: &Snapshot| snapshot.fails_closed.contains(&Operation::Evict);
+        let best = (self.snapshots.values_mut().filter(depends_on_levee))
+            .max_by_key(|snapshot| (!snapshot.namespace.index().terminating, closes(snapshot)));
+        let Some(snapshot) = best else { return };
+        let probe = Probe { client: self.client, namespace: &snapshot.namespace.name };
+        let (presence, eviction) = probe.presence(self.budgets, has_entries && closes(snapshot)).await;
+        self.cluster.levee = Some(presence);
+        self.warnings.extend(match presence {
+            Presence::Up | Presence::Unregistered => None,
+            Presence::Unknown => Some(format!(
+                "assuming that levee is up: only a dry run in namespace {} could tell, which needs the right \
+                 to create budgets",
+                probe.namespace
+            )),
+            Presence::Down if has_entries || eviction == Reply::Unanswered => {
+                Some(format!("{DOWN}: it does not answer the API server"))
+            }
+            Presence::Down => Some(format!("{DOWN}, or is switched off: you may not read its webhooks")),
+        });
+        // The entries are not what the budgets ask for if either was changed during the outage.
+        match eviction {
+            Reply::Unanswered => _ = snapshot.fails_closed.insert(Operation::Evict),
+            Reply::Passed if presence == Presence::Down && closes(snapshot) => snapshot.fails_closed.clear(),
+            _ => {}
+        }
     }
 
     /// Each round reads one more link of every chain.

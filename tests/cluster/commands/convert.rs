@@ -52,6 +52,35 @@ async fn a_converted_budget_gives_the_verdicts_of_its_pdb() {
 }
 
 #[tokio::test]
+async fn converting_again_weakens_no_budget_unasked() {
+    let space = Space::shared("convert-again").await;
+    for name in ["audited", "enforced", "new"] {
+        space.create(pdb(name, max_unavailable(name, 1))).await;
+    }
+    space
+        .annotated_budget("audited", max_unavailable("audited", 1), json!({"levee.dev/mode": "audit"}))
+        .await;
+    space.budget("enforced", max_unavailable("enforced", 1)).await;
+    let convert = async |flags: &str| {
+        let ran = levee(&space.sandbox, &format!("convert -n convert-again -o json{flags}")).await;
+        let mode =
+            |index: usize| ran.json()["items"][index]["metadata"]["annotations"]["levee.dev/mode"].clone();
+        ([0, 1, 2].map(mode), ran.err)
+    };
+
+    let (modes, warnings) = convert("").await;
+    assert_eq!(modes, ["audit", "enforce", "audit"]);
+    assert!(warnings.contains("convert-again/enforced: its budget is enforced, and stays so"), "{warnings}");
+    assert!(warnings.contains("guards DELETE, UPDATE too, and this ends that"), "{warnings}");
+    let (modes, warnings) = convert(" --mode audit --guard-all").await;
+    assert_eq!(modes, ["audit"; 3]);
+    assert_eq!(
+        warnings,
+        "warning: convert-again/enforced: its budget is enforced, and this turns it back to audit\n"
+    );
+}
+
+#[tokio::test]
 async fn files_and_standard_input_give_the_same_and_an_error_gives_nothing() {
     let sandbox = &World::shared().await.sandbox;
     let [good, bad] = ["good.json", "bad.yaml"].map(|name| sandbox.dir().join(name).display().to_string());
@@ -65,6 +94,8 @@ async fn files_and_standard_input_give_the_same_and_an_error_gives_nothing() {
     assert_eq!(Ran::from(piped.unwrap()).out, named.out);
     let all = levee(sandbox, &format!("convert {good} --guard-all -o json")).await.json();
     assert_eq!(all["items"][0]["spec"]["protectOperations"], json!(["DELETE", "EVICT", "UPDATE"]));
+    assert_eq!(all["items"][0]["metadata"]["annotations"]["levee.dev/rollouts"], "free");
+    assert!(!named.out.contains("rollouts"));
     levee(sandbox, &format!("convert {good} {bad}"))
         .await
         .fails_with("bad.yaml:4: spec.minAvailble: unknown field");

@@ -1,10 +1,10 @@
 //! What people expect of anything that stands beside kubectl.
 
 use kube::api::{Patch, PatchParams};
-use levee_sandbox::{fixtures, until};
+use levee_sandbox::{fixtures, kubelet::READY, until};
 use serde_json::{Value, json};
 
-use super::{Ran, levee, levee_as};
+use super::{Ran, grant, levee, levee_as};
 use crate::{
     budgets::world::{Space, World, max_unavailable, with},
     support::LEVEE,
@@ -62,7 +62,8 @@ async fn rights_in_one_namespace_are_enough_for_that_namespace() {
 
     run("status -n tenant").await.says(&["db enforce", "web enforce maxUnavailable: 0 2/2"]);
     run("explain web-0 -n tenant").await.says(&["Evict refused"]);
-    run("explain db-0 -n tenant").await.fails_with("cannot judge budget tenant/db: you may not list nodes");
+    run("explain db-0 -n tenant").await.says(&["Evict allowed"]);
+    run("status -n tenant --as admin").await.fails_with("you may not act as somebody else");
     run("status -A")
         .await
         .fails_with("you may not list podunavailablebudgets.policy.kruise.io across the cluster");
@@ -75,10 +76,48 @@ async fn rights_in_one_namespace_are_enough_for_that_namespace() {
 }
 
 #[tokio::test]
+async fn a_tenant_learns_from_levee_which_zone_a_pod_is_in() {
+    let space = Space::shared("tenant-zones").await;
+    for (name, node) in [("db-0", "node-0"), ("db-1", "node-0"), ("db-2", "node-1")] {
+        space.create(with(fixtures::pod(name, "db"), json!({"spec": {"nodeName": node}}))).await;
+    }
+    space.ready("db", 3).await;
+    let zoned = json!({"levee.dev/topology-key": "topology.kubernetes.io/zone"});
+    space.annotated_budget("db", max_unavailable("db", "100%"), zoned).await;
+    space.annotate("db-0", READY, Some("false")).await;
+    space.status_where("db", |status| status["disruptedDomain"] == "zone-a").await;
+    grant(&space, "--group=readers", "list", &["*"]).await;
+    for verb in ["create", "delete", "patch"] {
+        grant(&space, "--group=writers", verb, &["*"]).await;
+    }
+    let explain = async |rest: &str| levee(&space.sandbox, &format!("explain -n tenant-zones {rest}")).await;
+    let before = space.pods().list(&Default::default()).await.unwrap().items;
+
+    let writer = "--as ann --as-group readers --as-group writers";
+    explain(&format!("pub/db {writer}")).await.says(&[
+        "db-1 node-0 Ready allowed allowed allowed",
+        "db-2 node-1 Ready refused refused refused",
+        "is in zone-b and zone-a is disrupted",
+    ]);
+    let reader = "db-1 --as ann --as-group readers";
+    explain(reader).await.says(&["Evict unknown", "zone-a is disrupted", "you may not list nodes"]);
+    assert_eq!(explain(&format!("{reader} -o json")).await.json()["evict"]["certain"], false);
+    explain("db-1 --as ann").await.fails_with("you may not list");
+    assert_eq!(explain("db-1 --as-group readers").await.code, 2);
+
+    // The dry runs have left nothing behind.
+    assert_eq!(space.pods().list(&Default::default()).await.unwrap().items, before);
+    assert_eq!(space.budgets().list(&Default::default()).await.unwrap().items.len(), 1);
+}
+
+#[tokio::test]
 async fn what_is_missing_gets_one_line_with_the_next_step() {
     let sandbox = &World::shared().await.sandbox;
     for (line, words) in [
         ("explain nobody", "there is no pod nobody in namespace default; check"),
+        ("explain deploy/nobody", "there is no Deployment nobody in namespace default; check"),
+        ("explain pub/nobody", "there is no budget nobody in namespace default; check"),
+        ("status nobody", "there is no budget or control plane nobody in namespace default; check"),
         ("status -n nowhere", "there is no namespace nowhere; check -n"),
         ("drain-check node-0 node-9", "there is no node node-9; see"),
         ("drain-check -l pool=none", "no node matches pool=none; see"),
@@ -91,7 +130,7 @@ async fn what_is_missing_gets_one_line_with_the_next_step() {
     levee_as(sandbox, &stranger, "status").await.fails_with("does not accept your credentials");
     let silent = sandbox.kubeconfig_via(sandbox.free_addr().unwrap()).unwrap();
     levee_as(sandbox, &silent, "status").await.fails_with("cannot reach the cluster");
-    assert_eq!(levee(sandbox, "explain deployment/web").await.code, 2);
+    assert_eq!(levee(sandbox, "explain service/web").await.code, 2);
 }
 
 #[tokio::test]

@@ -64,8 +64,55 @@ web      enforce   maxUnavailable: 1   2/3         2          0         web-2 (n
     let (_, emergency) = stuck.out.lines().last().unwrap().split_once("kubectl ").unwrap();
     space.sandbox.kubectl_ok(emergency.split(' ')).await.unwrap();
     run("explain queue-0 -n shop").await.says(&["Evict allowed the pod is annotated no-protect"]);
+    run("status -n shop").await.says(&["NO-PROTECT POD BUDGET queue-0 queue"]);
+    assert_eq!(
+        run("status queue -n shop -o json").await.json()["budgets"][0]["noProtect"],
+        json!(["queue-0"])
+    );
     let freed = async || Ok(space.could_evict("queue-0").await.map(|()| true)?);
     levee_sandbox::until("levee to see the annotation", freed).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_workload_or_a_budget_is_explained_pod_by_pod_with_its_settings() {
+    let space = Space::shared("explain-many").await;
+    let pods = space.deployment("web", 2).await;
+    space.bare_pods("other", 1).await;
+    let settings = json!({"levee.dev/rollouts": "Free", "levee.dev/when-down": "admit", "levee.dev/exempt-users": "a, b"});
+    space.annotated_budget("web", max_unavailable("web", 1), settings).await;
+    space.budget("idle", max_unavailable("nobody", 1)).await;
+    space.annotate(&pods[0], READY, Some("false")).await;
+    space.ready("web", 1).await;
+    let run = async |line: &str| levee(&space.sandbox, &format!("{line} -n explain-many")).await;
+
+    let changed = "rollouts=free when-down=admit exempt-users=a,b";
+    run("explain deploy/web").await.says(&[
+        "Deployment explain-many/web: 2 pods",
+        "not Ready allowed allowed allowed",
+        "Ready refused refused refused",
+        &format!("Settings: {changed}"),
+        &format!("pod/{} pub.kruise.io/no-protect=true", pods[1]),
+    ]);
+    let by_budget = run("explain pub/web -o json").await.json();
+    assert_eq!(by_budget["pods"].as_array().unwrap().len(), 2);
+    assert_eq!(by_budget["pods"], run("explain deployment.apps/web -o json").await.json()["pods"]);
+    run("explain pub/idle").await.says(&["0 pods", "it covers no pods"]);
+
+    space.evict(&pods[1]).await.unwrap_err();
+    let pending = async || run(&format!("explain {} -o json", pods[1])).await.json()["pending"].clone();
+    levee_sandbox::until("the wait to show", async || Ok(pending().await["operation"] == "EVICT"))
+        .await
+        .unwrap();
+    run("explain deploy/web")
+        .await
+        .says(&[&format!("still waiting - EVICT of {} by admin, since 2", pods[1])]);
+
+    let one = run("status pub/web").await;
+    one.says(&["ALLOWED SETTINGS WAITING FOR", changed]);
+    assert!(!one.out.contains("idle"));
+    let budget = &run("status web -o json").await.json()["budgets"][0];
+    assert_eq!([&budget["rollouts"], &budget["whenDown"]], ["free", "admit"]);
+    assert_eq!(budget["exemptUsers"], json!(["a", "b"]));
 }
 
 #[tokio::test]
