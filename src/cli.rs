@@ -11,6 +11,7 @@ mod output;
 mod recount;
 #[cfg(test)]
 mod reference;
+mod report;
 mod run;
 mod status;
 mod target;
@@ -44,6 +45,8 @@ enum Command {
     ///
     /// The exit code is 0 if it would, 3 if it would not, and 1 if that cannot be told.
     DrainCheck(drain_check::DrainCheck),
+    /// Tell whether it is safe to enforce, and what budgets and PodDisruptionBudgets get wrong or leave uncovered
+    Report(report::Report),
     /// Make a budget forget pods that were removed for good, where no owner's size says so
     Recount(recount::Recount),
     /// Turn PodDisruptionBudgets into budgets with the same meaning
@@ -63,6 +66,7 @@ impl Command {
             Self::Status(status) => status.execute(warnings).await?,
             Self::Explain(explain) => explain.execute(warnings).await?,
             Self::DrainCheck(check) => return check.execute(warnings).await,
+            Self::Report(report) => report.execute(warnings).await?,
             Self::Recount(recount) => recount.execute().await?,
             Self::Convert(convert) => convert.execute(warnings).await?,
             Self::Completions { shell } => {

@@ -1,7 +1,7 @@
 //! Answers people's questions with the webhook's own rules, on a view read with their credentials.
 //! Nothing here changes the cluster: [`probe`] makes only dry runs.
 //!
-//! [`survey`] does the reading. [`status`], [`explain`] and [`drain`] turn it into reports.
+//! [`survey`] does the reading. [`status`], [`explain`], [`drain`] and [`report`] turn it into answers.
 
 pub mod drain;
 pub mod explain;
@@ -9,6 +9,7 @@ mod hosts;
 mod outage;
 mod probe;
 mod rehearsal;
+pub mod report;
 mod snapshot;
 pub mod status;
 mod subject;

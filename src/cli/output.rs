@@ -17,6 +17,8 @@ pub const BAD: Style = AnsiColor::Red.on_default();
 pub const HEADING: Style = Style::new().bold();
 
 const MAX_LINE: usize = 4096;
+/// For a terminal that does not tell its width.
+const USUAL_WIDTH: usize = 80;
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug)]
 pub enum Format {
@@ -54,8 +56,13 @@ impl Output {
         let text = match self.output {
             Some(format) => format.encode(report)?,
             None => {
-                let colour = wants_colour(std::io::stdout().is_terminal(), std::env::var_os);
-                let mut page = Page { text: String::new(), colour };
+                let is_terminal = std::io::stdout().is_terminal();
+                let size = terminal_size::terminal_size_of(std::io::stdout());
+                let mut page = Page {
+                    text: String::new(),
+                    colour: wants_colour(is_terminal, std::env::var_os),
+                    width: is_terminal.then(|| size.map_or(USUAL_WIDTH, |(width, _)| width.0.into())),
+                };
                 render(report, &mut page);
                 page.text
             }
@@ -105,6 +112,8 @@ pub fn header(names: &[&str]) -> Vec<Cell> {
 pub struct Page {
     text: String,
     colour: bool,
+    /// `None` if it is not for a terminal.
+    width: Option<usize>,
 }
 
 impl Page {
@@ -117,6 +126,47 @@ impl Page {
 
     pub fn line(&mut self, text: Cell) {
         self.table("", vec![vec![text]]);
+    }
+
+    /// Breaks lines between words to fit a terminal. `lead` begins the first, and the others line up after it.
+    pub fn paragraph(&mut self, lead: &str, Cell { text, style }: Cell) {
+        let room = self.width.map_or(usize::MAX, |width| width.saturating_sub(lead.len()));
+        let mut lines: Vec<String> = Vec::new();
+        for word in text.split(' ') {
+            match lines.last_mut() {
+                Some(line) if line.chars().count() + word.chars().count() < room => {
+                    *line += &format!(" {word}")
+                }
+                _ => lines.push(word.to_owned()),
+            }
+        }
+        let (mut lead, hanging) = (lead, " ".repeat(lead.len()));
+        for text in lines {
+            self.table(std::mem::replace(&mut lead, &hanging), vec![vec![Cell { text, style }]]);
+        }
+    }
+
+    /// Lists problems, each with its remedy. Those that have the same one share it. A command at the
+    /// end of a remedy stays whole on a line of its own, to be copied.
+    pub fn problems<'a>(&mut self, problems: impl IntoIterator<Item = (String, &'a str)>) {
+        let mut groups: Vec<(&str, Vec<String>)> = Vec::new();
+        for (problem, remedy) in problems {
+            match groups.iter_mut().find(|(shared, _)| *shared == remedy) {
+                Some((_, group)) => group.push(problem),
+                None => groups.push((remedy, vec![problem])),
+            }
+        }
+        for (remedy, problems) in groups {
+            problems.into_iter().for_each(|problem| self.paragraph("  - ", cell(problem)));
+            let colon =
+                [": kubectl ", ": levee explain ", ": levee recount "].map(|start| remedy.find(start));
+            let (words, command) =
+                remedy.split_at(colon.into_iter().flatten().min().map_or(remedy.len(), |at| at + 1));
+            self.paragraph("    Fix: ", cell(words));
+            if !command.is_empty() {
+                self.table("         ", vec![vec![cell(command.trim_start())]]);
+            }
+        }
     }
 
     /// Aligns columns as kubectl does. The last cell of a row may be of any length.
@@ -158,12 +208,39 @@ mod tests {
 
     #[test]
     fn columns_align_whatever_their_colour_and_content() {
-        let mut page = Page { text: String::new(), colour: true };
+        let mut page = Page { text: String::new(), colour: true, width: None };
         page.table(
             "",
             vec![vec![Cell::styled(BAD, "é"), cell("a\x1b[2J\nb"), cell("")], vec![cell("long"), cell(1)]],
         );
         assert_eq!(page.text, "\x1b[31mé\x1b[0m      a [2J b\nlong   1\n");
+    }
+
+    #[test]
+    fn problems_fit_a_terminal_and_their_commands_stay_whole() {
+        let printed = |width| {
+            let mut page = Page { text: String::new(), colour: false, width };
+            let remedy = "Loosen it, or else scale up: kubectl edit -n shop pub/web";
+            page.problems([
+                ("one that is rather long".into(), remedy),
+                ("two".into(), "Wait"),
+                ("three".into(), remedy),
+            ]);
+            page.text
+        };
+        let fitted = [
+            "  - one that is rather",
+            "    long",
+            "  - three",
+            "    Fix: Loosen it, or",
+            "         else scale",
+            "         up:",
+            "         kubectl edit -n shop pub/web",
+            "  - two",
+            "    Fix: Wait",
+        ];
+        assert_eq!(Vec::from_iter(printed(Some(22)).lines()), fitted);
+        assert_eq!(printed(None).lines().count(), 6);
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod habits;
 mod outage;
 mod random;
 mod reports;
+mod safety;
 
 use std::{path::Path, process::Output};
 

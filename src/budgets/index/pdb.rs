@@ -8,7 +8,7 @@ use super::pod::{Pod, State};
 use crate::runtime::{
     discovery::Kind,
     meta::{Meta, null_as_default},
-    selector::Selector,
+    selector::{Labels, Selector},
 };
 
 pub const PDBS: Kind =
@@ -38,7 +38,11 @@ pub struct Status {
 
 impl Pdb {
     pub fn covers(&self, pod: &Pod) -> bool {
-        self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+        self.selects(&pod.labels)
+    }
+
+    pub fn selects(&self, labels: &impl Labels) -> bool {
+        self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
     }
 
     /// Whether evicting `pod`, which it covers, takes one of its allowed disruptions.

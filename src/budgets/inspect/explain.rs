@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{
     Subject, Warnings, outage,
     probe::{Presence, Probe, Reply},
-    snapshot::{Cluster, Ruling, Snapshot},
+    snapshot::{Cluster, PdbDetails, Ruling, Snapshot, policy_of},
     status::{Ailing, BudgetReport},
     survey::{NO_CRD, Survey},
 };
@@ -172,16 +172,19 @@ pub async fn read(
 /// `None` if the subject does not exist.
 fn pods_of(Subject { kind, name }: &Subject, snapshot: &Snapshot) -> Option<Vec<Pod>> {
     let index = snapshot.namespace.index();
-    let active = index.pods.iter().filter(|pod| pod.is_active());
     Some(match *kind {
         PODS => vec![index.pods.get(name)?.clone()],
         BUDGETS => {
             let budget = snapshot.namespace.budget(name)?;
-            active.filter(|pod| budget.covers(pod, index) != Membership::Out).cloned().collect()
+            snapshot.pods_under(budget).cloned().collect()
         }
         kind => {
             let (workload, _) = index.owners.watched().get_key_value(&OwnerName::of(kind, name))?;
-            active.filter(|pod| index.owners.chain(pod.owner.as_deref()).names(workload)).cloned().collect()
+            snapshot
+                .active_pods()
+                .filter(|pod| index.owners.chain(pod.owner.as_deref()).names(workload))
+                .cloned()
+                .collect()
         }
     })
 }
@@ -228,8 +231,8 @@ impl Explainer<'_> {
             refusals.clear();
         }
 
-        let remedies = refusals.iter().map(|refusal| remedy(self.snapshot, refusal));
-        for remedy in unanswered.then(|| REVIVE.to_owned()).into_iter().chain(remedies) {
+        let remedies = refusals.iter().map(|refusal| advice(self.snapshot, refusal));
+        for remedy in unanswered.then(|| outage::REVIVE.to_owned()).into_iter().chain(remedies) {
             if !self.remedies.contains(&remedy) {
                 self.remedies.push(remedy);
             }
@@ -279,9 +282,6 @@ impl Explainer<'_> {
     }
 }
 
-const REVIVE: &str = "Bring levee back. Until then an administrator can switch every budget off: \
-                      kubectl delete validatingwebhookconfiguration levee";
-
 /// How to break glass on the first pod that levee holds, where that would free it.
 fn emergency_exit(namespace: &str, pods: &[PodAnswers]) -> Option<String> {
     let is_levees = |refused: &Refused| !refused.by.iter().any(|name| name.starts_with("pdb/"));
@@ -295,6 +295,33 @@ fn emergency_exit(namespace: &str, pods: &[PodAnswers]) -> Option<String> {
             "In an emergency, take the pod out of levee's hands: kubectl annotate -n {namespace} pod/{name} {NO_PROTECT}=true"
         )
     })
+}
+
+/// What would end a refusal. It does not advise an edit that a policy or an operator would undo.
+pub(super) fn advice(snapshot: &Snapshot, refusal: &Refusal) -> String {
+    let (plain, who) = (remedy(snapshot, refusal), refusal.names().join(" "));
+    let edit = format!("kubectl edit -n {} {who}", snapshot.namespace.name);
+    let Some(change) = plain.strip_suffix(&edit).and_then(|change| change.strip_suffix(": ")) else {
+        return plain;
+    };
+    let policy = refusal.budget.as_ref().and_then(|name| policy_of(snapshot.namespace.budget(name)?));
+    let pdb = who.strip_prefix("pdb/").and_then(|name| snapshot.pdb_details.get(name));
+    match (policy, pdb) {
+        (Some(policy), _) => {
+            format!(
+                "{change}. BudgetPolicy {policy} made it, and gives way to a budget that you write for these pods"
+            )
+        }
+        (_, Some(PdbDetails { manager: Some(manager), .. })) => {
+            format!(
+                "{manager} manages {who}, and may keep it shut on purpose: see how its operator has pods moved"
+            )
+        }
+        (_, Some(PdbDetails { limit, .. })) if limit.never_allows() => {
+            format!("Loosen the PodDisruptionBudget, which has no room at any size: {edit}")
+        }
+        _ => plain,
+    }
 }
 
 fn remedy(snapshot: &Snapshot, refusal: &Refusal) -> String {

@@ -16,6 +16,8 @@ use crate::{
 
 pub const DOWN: &str = "levee is down";
 pub const UNJUDGED: &str = "levee is down, so it passes unjudged";
+pub const REVIVE: &str = "Bring levee back. Until then an administrator can switch every budget off: \
+                      kubectl delete validatingwebhookconfiguration levee";
 
 /// What the stored entries say of the namespace that has these labels.
 pub fn by_entries(

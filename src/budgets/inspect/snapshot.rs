@@ -9,7 +9,7 @@ use anyhow::bail;
 
 use super::{outage::UNJUDGED, probe::Presence};
 use crate::budgets::{
-    api::{Need, Operation, Owner, OwnerName},
+    api::{Need, Operation, Owner, OwnerName, POLICY_LABEL, settings::Limit},
     checks::{
         assessment::{Assessment, assess},
         disruption::Disruption,
@@ -71,8 +71,21 @@ pub struct Snapshot {
     pub namespace: Namespace,
     /// For the pods that were asked about, and those that are unavailable.
     pub details: BTreeMap<Arc<str>, PodObject>,
+    pub pdb_details: BTreeMap<String, PdbDetails>,
     /// The operations that fail here while levee is down.
     pub fails_closed: BTreeSet<Operation>,
+}
+
+/// What a remedy needs to know of a PDB, and a verdict does not.
+pub struct PdbDetails {
+    pub limit: Limit,
+    /// Its controller, such as an operator's custom object.
+    pub manager: Option<OwnerName>,
+}
+
+/// The BudgetPolicy that made a budget.
+pub fn policy_of(budget: &Budget) -> Option<&str> {
+    budget.metadata.labels.get(POLICY_LABEL).map(String::as_str)
 }
 
 /// What a request would meet.
@@ -95,6 +108,15 @@ impl Snapshot {
 
     pub fn budget_names(&self) -> Vec<String> {
         self.namespace.budgets().map(|budget| budget.name().to_owned()).collect()
+    }
+
+    pub fn active_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.namespace.index().pods.iter().filter(|pod| pod.is_active())
+    }
+
+    /// The active pods that a budget covers, or may cover.
+    pub fn pods_under<'a>(&'a self, budget: &'a Budget) -> impl Iterator<Item = &'a Pod> {
+        self.active_pods().filter(|pod| budget.covers(pod, self.namespace.index()) != Membership::Out)
     }
 
     /// Also those that may cover it.

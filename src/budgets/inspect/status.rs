@@ -9,13 +9,13 @@ use super::{
     Warnings,
     outage::DOWN,
     probe::Presence,
-    snapshot::{Cluster, Snapshot},
+    snapshot::{Cluster, Snapshot, policy_of},
     survey::Survey,
 };
 use crate::budgets::{
-    api::{POLICY_LABEL, settings::BudgetSettings},
+    api::settings::BudgetSettings,
     checks::shortage::Shortage,
-    count::{Count, Counts, budget::Budget, members::Membership},
+    count::{Count, Counts, budget::Budget},
     index::pod::Pod,
 };
 
@@ -152,9 +152,7 @@ impl BudgetReport {
                 false => (0, Some(format!("{DOWN}: {} requests fail", failing.join(", ")))),
             };
         }
-        let index = snapshot.namespace.index();
-        let no_protect = (index.pods.iter())
-            .filter(|pod| pod.no_protect && pod.is_active() && budget.covers(pod, index) != Membership::Out);
+        let no_protect = snapshot.pods_under(budget).filter(|pod| pod.no_protect);
         let unavailable: Vec<_> =
             count.unavailable().map(|(pod, why)| Ailing::new(snapshot, pod, why)).collect();
         let missing = counts.size.saturating_sub(count.active);
@@ -173,7 +171,7 @@ impl BudgetReport {
             limit: settings.limit.to_string(),
             operations: settings.operations.iter().map(|operation| operation.name()).collect(),
             options: settings.into(),
-            policy: budget.metadata.labels.get(POLICY_LABEL).cloned(),
+            policy: policy_of(budget).map(str::to_owned),
             total: counts.total,
             required: counts.desired,
             available: counts.available,

@@ -13,12 +13,12 @@ use super::{
     USUALLY_SKIPPED, Warnings,
     outage::{self, DOWN},
     probe::{Presence, Probe, Reply},
-    snapshot::{Cluster, Reach, Snapshot},
+    snapshot::{Cluster, PdbDetails, Reach, Snapshot},
 };
 use crate::{
     budgets::{
         admission::skipped_namespaces,
-        api::{BUDGETS, Operation, Owner, OwnerName},
+        api::{BUDGETS, Operation, Owner, OwnerName, Spec, settings::BudgetSettings},
         count::view::Now,
         driver::live::Live,
         index::{
@@ -32,7 +32,7 @@ use crate::{
     },
     runtime::{
         discovery::{Kind, NAMESPACES, NODES, PODS, Resource},
-        meta::MetaOnly,
+        meta::{Meta, MetaOnly},
         watch::Identity,
     },
 };
@@ -134,8 +134,20 @@ impl<'a> Survey<'a> {
     }
 
     pub async fn read_pdbs(&mut self) -> Result<()> {
+        /// A PDB states its limit in the same fields as a budget.
+        #[derive(Deserialize)]
+        struct Written {
+            metadata: Meta,
+            #[serde(default)]
+            spec: Spec,
+        }
         let store = |snapshot: &mut Snapshot, object: &RawValue| {
-            parse(object).map(|pdb: Pdb| _ = snapshot.namespace.pdbs_mut().insert(pdb.name.clone(), pdb))
+            let (pdb, Written { metadata, spec }): (Pdb, _) = (parse(object)?, parse(object)?);
+            let limit = BudgetSettings::new(&spec, &BTreeMap::new()).limit;
+            let manager = metadata.controller().map(|owner| Owner::from(owner).name);
+            snapshot.pdb_details.insert(metadata.name, PdbDetails { limit, manager });
+            snapshot.namespace.pdbs_mut().insert(pdb.name.clone(), pdb);
+            Ok(())
         };
         self.list(PDBS.preferred(), store).await
     }

@@ -93,6 +93,9 @@ async fn an_outage_is_told_from_a_hand_over_and_the_verdicts_stay_true() {
         presence("-n closed --as drainer --as-group readers"),
         run("status -n closed -o json --as reader --as-group readers"),
     );
+    run("report -n audited")
+        .await
+        .says(&["HIGH: levee is not at work - levee is down", "not safe to enforce"]);
     explained.says(&["Evict refused because levee is down", "Bring levee back"]);
     assert!(stuck.code == 3 && stuck.out.contains("levee is down, so evictions fail"), "{stuck:?}");
     unjudged.says(&["would finish", "levee is down, so it passes unjudged"]);
