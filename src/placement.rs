@@ -20,7 +20,6 @@ mod observe;
 mod pages;
 mod policy;
 mod publish;
-mod quantity;
 mod rule;
 mod schedule;
 mod triggers;

@@ -13,6 +13,7 @@ pub mod logging;
 pub mod meta;
 pub mod metrics;
 pub mod permissions;
+pub mod quantity;
 pub mod queue;
 pub mod selector;
 pub mod supervisor;

@@ -3,6 +3,7 @@
 //!
 //! [`survey`] does the reading. [`status`], [`explain`], [`drain`] and [`report`] turn it into answers.
 
+mod demands;
 pub mod drain;
 pub mod explain;
 mod hosts;
@@ -10,6 +11,7 @@ mod outage;
 mod probe;
 mod rehearsal;
 pub mod report;
+mod room;
 mod snapshot;
 pub mod status;
 mod subject;
@@ -22,3 +24,11 @@ pub(super) const USUALLY_SKIPPED: [&str; 2] = ["kube-system", "levee-system"];
 
 /// What limits an answer without spoiling it. Each is one line.
 pub type Warnings = Vec<String>;
+
+/// Such as "web-0 and 2 more pods".
+pub fn some_of(pods: &[&str]) -> String {
+    match pods {
+        [first, _, _, ..] => format!("{first} and {} more pods", pods.len() - 1),
+        _ => pods.join(" and "),
+    }
+}

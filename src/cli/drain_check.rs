@@ -1,19 +1,24 @@
 //! `levee drain-check`
 
-use std::process::ExitCode;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    process::ExitCode,
+};
 
 use clap::builder::{NonEmptyStringValueParser, styling::Style};
+use serde::Serialize;
 
 use super::{
-    output::{BAD, Cell, GOOD, Output, Page, SLOW, cell, header},
+    output::{BAD, Cell, GOOD, HEADING, Output, Page, SLOW, cell, header},
     target::name_of,
 };
 use crate::{
     budgets::inspect::{
         Presence, Warnings,
-        drain::{self, Fate, Forecast, Outlook, PodForecast, Question},
+        drain::{self, Fate, Forecast, Outlook, PodForecast, Question, Turns},
+        some_of,
     },
-    runtime::{client::Login, text},
+    runtime::{client::Login, selector::is_label_key, text},
 };
 
 /// Apart from 1, a failure to find out, and 2, a mistake in the arguments.
@@ -23,12 +28,24 @@ const WOULD_NOT_FINISH: u8 = 3;
 pub struct DrainCheck {
     /// Nodes that are drained together, each as NAME or node/NAME
     #[arg(value_name = "NODE", value_parser = name_of(["node", "nodes", "no"]))]
-    #[arg(required_unless_present = "selector")]
+    #[arg(required_unless_present_any = ["selector", "each", "each_by"])]
     nodes: Vec<String>,
 
     /// Choose the nodes by label, such as pool=blue
     #[arg(short = 'l', long, conflicts_with = "nodes", value_parser = NonEmptyStringValueParser::new())]
     selector: Option<String>,
+
+    /// Check each chosen node on its own, or every node if none is chosen
+    #[arg(long)]
+    each: bool,
+
+    /// Check together the nodes that share a value of this label, such as each zone
+    #[arg(long, value_name = "LABEL", conflicts_with = "each", value_parser = label_key)]
+    each_by: Option<String>,
+
+    /// List every pod on a terminal too, and not just the problems
+    #[arg(long)]
+    all_pods: bool,
 
     /// Check only the pods of this namespace [default: all]
     #[arg(short, long, value_name = "NS", value_parser = text::dns_label)]
@@ -49,59 +66,209 @@ pub struct DrainCheck {
     login: Login,
 }
 
+fn label_key(text: &str) -> Result<String, &'static str> {
+    let key = text.trim();
+    is_label_key(key).then(|| key.to_owned()).ok_or("expected a label such as topology.kubernetes.io/zone")
+}
+
+/// The answer to `--each` and `--each-by`.
+#[derive(Serialize)]
+struct Upgrade {
+    finishes: bool,
+    /// By the node's name, or the label's value.
+    drains: BTreeMap<String, Forecast>,
+}
+
 impl DrainCheck {
     pub async fn execute(self, warnings: &mut Warnings) -> anyhow::Result<ExitCode> {
         let question = Question {
             nodes: &self.nodes,
             selector: self.selector.as_deref().unwrap_or_default(),
+            turns: match (&self.each_by, self.each) {
+                (Some(label), _) => Turns::EachValue(label),
+                (None, true) => Turns::EachNode,
+                (None, false) => Turns::Together,
+            },
             namespace: self.namespace.as_deref().filter(|_| !self.all_namespaces).unwrap_or_default(),
             assume_room: self.assume_room,
         };
-        let forecast = drain::read(&self.login.client().await?, &question, warnings).await?;
-        self.output.print(&forecast, render)?;
-        Ok(if forecast.finishes { ExitCode::SUCCESS } else { WOULD_NOT_FINISH.into() })
+        let drains = drain::read(&self.login.client().await?, &question, warnings).await?;
+        let finishes = drains.values().all(|forecast| forecast.finishes);
+        match (question.turns, drains.values().next()) {
+            (Turns::Together, Some(only)) => {
+                self.output.print(only, |only, page| self.render_one(only, page))?
+            }
+            _ => self.output.print(&Upgrade { finishes, drains }, |all, page| self.render_each(all, page))?,
+        }
+        Ok(if finishes { ExitCode::SUCCESS } else { WOULD_NOT_FINISH.into() })
+    }
+
+    fn render_one(&self, forecast: &Forecast, page: &mut Page) {
+        let (style, verdict) = verdict(forecast);
+        let summary = Cell::styled(style, format!("The drain {verdict}. Pods to go: {}.", tally(forecast)));
+        self.render_pods(&[forecast], page);
+        render_end(&[forecast], summary, page);
+    }
+
+    fn render_each(&self, Upgrade { finishes, drains }: &Upgrade, page: &mut Page) {
+        let forecasts = Vec::from_iter(drains.values());
+        self.render_pods(&forecasts, page);
+        let row = |(name, forecast)| {
+            let (style, verdict) = verdict(forecast);
+            vec![cell(name), Cell::styled(style, verdict), cell(tally(forecast))]
+        };
+        let turn = self.each_by.as_deref().and_then(|label| label.rsplit('/').next()).unwrap_or("node");
+        let columns = header(&[&turn.to_uppercase(), "DRAIN", "PODS TO GO"]);
+        page.gap();
+        page.table("", [columns].into_iter().chain(drains.iter().map(row)).collect());
+        let endless = forecasts.iter().filter(|forecast| !forecast.finishes).count();
+        let summary = match finishes {
+            true => Cell::styled(GOOD, "Every drain would finish."),
+            false => Cell::styled(BAD, format!("{endless} of {} drains would not finish.", drains.len())),
+        };
+        render_end(&forecasts, summary, page);
+    }
+
+    /// Programs read the table of every pod, and people want the problems.
+    fn render_pods(&self, forecasts: &[&Forecast], page: &mut Page) {
+        let pods = Vec::from_iter(forecasts.iter().flat_map(|forecast| &forecast.pods));
+        if !pods.is_empty() && (self.all_pods || !page.is_terminal()) {
+            let columns = header(&["NAMESPACE", "POD", "NODE", "FATE", "HELD BY", "WHY"]);
+            page.table("", [columns].into_iter().chain(pods.iter().map(|pod| pod_row(pod))).collect());
+        }
+        let warnings = gather(&pods, |outlook| outlook.warnings.iter().map(|text| (&**text, "")).collect());
+        if !warnings.is_empty() {
+            page.gap();
+            page.line(Cell::styled(SLOW.bold(), "Warnings"));
+            warnings.into_iter().for_each(|(warning, _)| page.paragraph("  - ", cell(warning)));
+        }
+        for (fate, heading) in
+            [(Fate::Stuck, "Stuck until something recovers"), (Fate::Never, "Would never go")]
+        {
+            let held = gather(&pods, |outlook| {
+                let problem = outlook.reason.as_deref().zip(outlook.remedy.as_deref());
+                problem.filter(|_| outlook.fate == fate).into_iter().collect()
+            });
+            if page.is_terminal() && !held.is_empty() {
+                page.gap();
+                page.line(Cell::styled(HEADING, heading));
+                page.problems(held);
+            }
+        }
     }
 }
 
-fn render(forecast: &Forecast, page: &mut Page) {
-    let row = |PodForecast { namespace, name, node, outlook }: &PodForecast| {
-        let Outlook { fate, by, reason } = outlook;
-        let style = match fate {
-            Fate::Stays => Style::new(),
-            Fate::Now => GOOD,
-            Fate::Waits => SLOW,
-            Fate::Stuck | Fate::Never => BAD,
-        };
-        let (fate, by) = (format!("{fate:?}").to_lowercase(), by.join(","));
-        let [by, reason] =
-            [&*by, reason.as_deref().unwrap_or("")].map(|t| cell(if t.is_empty() { "-" } else { t }));
-        vec![cell(namespace), cell(name), cell(node), Cell::styled(style, fate), by, reason]
-    };
-    if !forecast.pods.is_empty() {
-        let columns = header(&["NAMESPACE", "POD", "NODE", "FATE", "HELD BY", "WHY"]);
-        page.table("", [columns].into_iter().chain(forecast.pods.iter().map(row)).collect());
+/// One line for the pods of a namespace that have the same problem, with its remedy.
+fn gather<'a>(
+    pods: &[&'a PodForecast],
+    problems: impl Fn(&'a Outlook) -> Vec<(&'a str, &'a str)>,
+) -> Vec<(String, &'a str)> {
+    let mut groups = BTreeMap::<_, Vec<&str>>::new();
+    for PodForecast { namespace, name, outlook, .. } in pods {
+        problems(outlook)
+            .into_iter()
+            .for_each(|problem| groups.entry((namespace, problem)).or_default().push(name));
     }
-    let tally = [
+    let lines = groups.into_iter().map(|((namespace, (problem, remedy)), names)| {
+        (format!("{namespace} {}: {problem}", some_of(&names)), remedy)
+    });
+    lines.collect()
+}
+
+fn pod_row(PodForecast { namespace, name, node, outlook }: &PodForecast) -> Vec<Cell> {
+    let Outlook { fate, by, reason, .. } = outlook;
+    let style = match fate {
+        Fate::Stays => Style::new(),
+        Fate::Now => GOOD,
+        Fate::Waits => SLOW,
+        Fate::Stuck | Fate::Never => BAD,
+    };
+    let (fate, by) = (format!("{fate:?}").to_lowercase(), by.join(","));
+    let [by, reason] =
+        [&*by, reason.as_deref().unwrap_or("")].map(|t| cell(if t.is_empty() { "-" } else { t }));
+    vec![cell(namespace), cell(name), cell(node), Cell::styled(style, fate), by, reason]
+}
+
+fn verdict(forecast: &Forecast) -> (Style, &'static str) {
+    if forecast.finishes { (GOOD, "would finish") } else { (BAD, "would not finish") }
+}
+
+/// Such as "2 at once, 1 never".
+fn tally(forecast: &Forecast) -> String {
+    let fates = [
         (Fate::Now, "at once"),
         (Fate::Waits, "after a wait"),
         (Fate::Stuck, "stuck"),
         (Fate::Never, "never"),
     ];
-    let tally = tally
+    let counts = fates
         .map(|(fate, words)| (forecast.pods.iter().filter(|pod| pod.outlook.fate == fate).count(), words));
-    let tally: Vec<_> =
-        tally.iter().filter(|(count, _)| *count > 0).map(|(n, words)| format!("{n} {words}")).collect();
-    let tally = if tally.is_empty() { "none".to_owned() } else { tally.join(", ") };
-    let (style, verdict) = if forecast.finishes { (GOOD, "would finish") } else { (BAD, "would not finish") };
+    let parts: Vec<_> =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(n, words)| format!("{n} {words}")).collect();
+    if parts.is_empty() { "none".to_owned() } else { parts.join(", ") }
+}
+
+fn render_end(forecasts: &[&Forecast], summary: Cell, page: &mut Page) {
+    let Some(Forecast { levee, not_considered, .. }) = forecasts.first() else { return };
     page.gap();
-    page.line(Cell::styled(style, format!("The drain {verdict}. Pods to go: {tally}.")));
-    if forecast.levee == Some(Presence::Down) {
+    page.paragraph("", cell(format!("Not considered: {}.", not_considered.join(", "))));
+    if *levee == Some(Presence::Down) {
         page.line(Cell::styled(BAD, "levee is down. Check again when it is back."));
     }
-    if !forecast.flags.is_empty() {
-        page.line(cell(format!(
-            "kubectl drain needs {}",
-            Vec::from_iter(forecast.flags.iter().copied()).join(" ")
-        )));
+    page.paragraph("", summary);
+    let flags = BTreeSet::from_iter(forecasts.iter().flat_map(|forecast| forecast.flags.iter().copied()));
+    if !flags.is_empty() {
+        page.line(cell(format!("kubectl drain needs {}", Vec::from_iter(flags).join(" "))));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    fn on_a_terminal(flags: &[&str]) -> String {
+        let pod = |name: &str, outlook| PodForecast {
+            namespace: "shop".into(),
+            name: name.into(),
+            node: "n".into(),
+            outlook,
+        };
+        let held = || Outlook {
+            reason: Some("its budget has no room, and nothing that is under way will make any".into()),
+            remedy: Some("Loosen it: kubectl edit -n shop pub/db".into()),
+            ..Fate::Never.into()
+        };
+        let forecast = Forecast {
+            nodes: ["n".into()].into(),
+            finishes: false,
+            levee: None,
+            flags: ["--force"].into(),
+            pods: vec![pod("web-0", Fate::Now.into()), pod("db-0", held()), pod("db-1", held())],
+            not_considered: vec!["preemption"],
+        };
+        let matches = DrainCheck::augment_args(Command::new("check"))
+            .get_matches_from([&["check", "n"], flags].concat());
+        let check = DrainCheck::from_arg_matches(&matches).unwrap();
+        Page::fitted(60, |page| check.render_one(&forecast, page))
+    }
+
+    #[test]
+    fn a_terminal_gets_the_problems_and_a_summary_unless_it_asks_for_every_pod() {
+        let expected = "\
+Would never go
+  - shop db-0 and db-1: its budget has no room, and nothing
+    that is under way will make any
+    Fix: Loosen it:
+         kubectl edit -n shop pub/db
+
+Not considered: preemption.
+The drain would not finish. Pods to go: 1 at once, 2 never.
+kubectl drain needs --force
+";
+        assert_eq!(on_a_terminal(&[]), expected);
+        let all = on_a_terminal(&["--all-pods"]);
+        assert!(all.contains("web-0") && all.ends_with(expected), "{all}");
     }
 }

@@ -117,6 +117,18 @@ pub struct Page {
 }
 
 impl Page {
+    /// What `render` would print on a terminal of this width.
+    #[cfg(test)]
+    pub fn fitted(width: usize, render: impl FnOnce(&mut Self)) -> String {
+        let mut page = Self { text: String::new(), colour: false, width: Some(width) };
+        render(&mut page);
+        page.text
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        self.width.is_some()
+    }
+
     /// Starts a new paragraph.
     pub fn gap(&mut self) {
         if !self.text.is_empty() {

@@ -2,10 +2,8 @@
 
 use serde::Deserialize;
 
-use super::{
-    api::{Amount, Condition, ManagedCluster},
-    quantity::{InvalidQuantity, Quantity},
-};
+use super::api::{Amount, Condition, ManagedCluster};
+use crate::runtime::quantity::{InvalidQuantity, Quantity};
 use crate::runtime::selector::{Labels, PackedLabels};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,9 +11,9 @@ mod safety;
 use std::{path::Path, process::Output};
 
 use levee_sandbox::Sandbox;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::LEVEE;
+use crate::{budgets::world::Space, support::LEVEE};
 
 #[derive(Debug)]
 struct Ran {
@@ -66,11 +66,11 @@ async fn levee_as(sandbox: &Sandbox, kubeconfig: &Path, line: &str) -> Ran {
 }
 
 /// Gives `subject`, such as `--user=ann`, these verbs on `resources` in a namespace.
-async fn grant(space: &crate::budgets::world::Space, subject: &str, verb: &str, resources: &[&str]) {
+async fn grant(space: &Space, subject: &str, verb: &str, resources: &[&str]) {
     let name = format!("role-{}", fastrand::u32(..));
     let groups = ["", "apps", "batch", "policy", "policy.kruise.io"];
-    let rules = serde_json::json!([{"apiGroups": groups, "resources": resources, "verbs": [verb]}]);
-    let role = serde_json::json!({
+    let rules = json!([{"apiGroups": groups, "resources": resources, "verbs": [verb]}]);
+    let role = json!({
         "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": name}, "rules": rules,
     });
     space.create(role).await;
@@ -86,13 +86,34 @@ async fn grant(space: &crate::budgets::world::Space, subject: &str, verb: &str, 
     levee_sandbox::until("the role to take effect", holds).await.unwrap();
 }
 
+/// Binds a claim named `data` to a volume that only `zone` can reach, and returns a pod spec that uses it.
+async fn zonal_volume(space: &Space, zone: &str) -> Value {
+    let (modes, size) = (["ReadWriteMany"], json!({"storage": "1Gi"}));
+    let term = json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": [zone]});
+    let volume = json!({
+        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": space.name},
+        "spec": {
+            "accessModes": modes, "capacity": size, "local": {"path": "/data"},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [term]}]}},
+        },
+    });
+    space.sandbox.apply(&volume.to_string()).await.unwrap();
+    let claim = json!({
+        "apiVersion": "v1", "kind": "PersistentVolumeClaim",
+        "metadata": {"name": "data", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+        "spec": {"accessModes": modes, "resources": {"requests": size}, "volumeName": space.name},
+    });
+    space.create(claim).await;
+    json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]})
+}
+
 /// A PodDisruptionBudget with `spec`.
 fn pdb(name: &str, spec: Value) -> Value {
-    serde_json::json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec})
+    json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec})
 }
 
 /// Waits until Kubernetes counts `healthy` pods under a PodDisruptionBudget.
-async fn pdb_counts(space: &crate::budgets::world::Space, name: &str, healthy: usize) {
+async fn pdb_counts(space: &Space, name: &str, healthy: usize) {
     let api = space.api("policy/v1", "PodDisruptionBudget");
     let counted = async || {
         let status = &api.get(name).await?.data["status"];

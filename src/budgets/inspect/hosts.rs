@@ -1,16 +1,16 @@
-//! Where a replacement pod could run, as far as labels and taints tell. Resources, volumes and
-//! spread constraints are left out, so a node that is found here may still be refused.
+//! Nodes, and which of them suit a pod as far as labels and taints tell.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use serde::Deserialize;
 
+use super::demands::Amounts;
 use crate::{
     budgets::index::{
         pod::{
             Pod,
-            scheduling::{Needs, NodeTerm, Taint},
+            scheduling::{Needs, NodeTerm, NodeTerms, Taint},
         },
         workload::Condition,
     },
@@ -39,6 +39,7 @@ struct HostSpec {
 #[serde(default)]
 struct HostStatus {
     conditions: Vec<Condition>,
+    allocatable: Amounts,
 }
 
 impl Host {
@@ -46,14 +47,23 @@ impl Host {
         self.status.conditions.iter().any(|c| c.r#type == "Ready" && c.status == "True")
     }
 
-    pub fn cordon(&mut self) {
-        self.spec.unschedulable = true;
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.metadata.labels.get(key).map(String::as_str)
+    }
+
+    pub fn allocatable(&self, resource: &str) -> i128 {
+        self.status.allocatable.of(resource)
     }
 }
 
 impl Needs<'_> {
     /// `neighbours` are the active pods of the same namespace.
-    pub fn find_host<'a>(&self, hosts: &'a Hosts, neighbours: &[&Pod]) -> Option<&'a str> {
+    pub fn suitable<'a>(
+        &self,
+        hosts: &'a Hosts,
+        drained: &BTreeSet<String>,
+        neighbours: &[&Pod],
+    ) -> Vec<&'a Host> {
         let mut taken = BTreeSet::new();
         let terms = self.affinity.pod_anti_affinity.required.iter().flatten();
         for term in terms.filter(|term| term.namespaces.is_empty() && term.namespace_selector.is_none()) {
@@ -63,11 +73,13 @@ impl Needs<'_> {
             taken.extend(homes.filter_map(|host| host.metadata.labels.get_key_value(&term.topology_key)));
         }
         let is_free = |host: &&Host| !host.metadata.labels.iter().any(|label| taken.contains(&label));
-        hosts.values().filter(is_free).find(|host| self.accepts(host)).map(|host| &*host.metadata.name)
+        let accepts = |host: &&Host| host.is_ready() && self.tolerates(host, drained) && self.selects(host);
+        hosts.values().filter(is_free).filter(accepts).collect()
     }
 
-    fn accepts(&self, host: &Host) -> bool {
-        let cordon = host.spec.unschedulable.then(|| Taint {
+    /// The nodes that are `drained` count as cordoned.
+    pub fn tolerates(&self, host: &Host, drained: &BTreeSet<String>) -> bool {
+        let cordon = (host.spec.unschedulable || drained.contains(&host.metadata.name)).then(|| Taint {
             key: "node.kubernetes.io/unschedulable".into(),
             effect: "NoSchedule".into(),
             ..Taint::default()
@@ -75,11 +87,18 @@ impl Needs<'_> {
         let is_tolerated = |taint: &Taint| {
             taint.effect == "PreferNoSchedule" || self.tolerations.iter().any(|own| own.tolerates(taint))
         };
-        let required = self.affinity.node_affinity.required.as_ref();
-        host.is_ready()
-            && host.spec.taints.iter().chain(&cordon).all(is_tolerated)
-            && self.node_selector.iter().all(|(key, value)| host.metadata.labels.get(key) == Some(value))
-            && required.is_none_or(|terms| terms.node_selector_terms.iter().any(|term| term.matches(host)))
+        host.spec.taints.iter().chain(&cordon).all(is_tolerated)
+    }
+
+    pub fn selects(&self, host: &Host) -> bool {
+        self.node_selector.iter().all(|(key, value)| host.label(key) == Some(value))
+            && self.affinity.node_affinity.required.as_ref().is_none_or(|terms| terms.matches(host))
+    }
+}
+
+impl NodeTerms {
+    pub fn matches(&self, host: &Host) -> bool {
+        self.node_selector_terms.iter().any(|term| term.matches(host))
     }
 }
 
@@ -139,8 +158,9 @@ mod tests {
         from_value::<PodObject>(json!({"spec": spec}))
             .unwrap()
             .needs()
-            .find_host(&hosts, &[&rival])
-            .map(str::to_owned)
+            .suitable(&hosts, &BTreeSet::new(), &[&rival])
+            .first()
+            .map(|host| host.metadata.name.clone())
     }
 
     fn required(kind: &str, terms: Value) -> Value {

@@ -1,85 +1,137 @@
-//! Plays a drain through in one namespace: evict what may go, let the controllers replace it, and
-//! go round again until nothing moves.
+//! Plays a drain through: evict what may go, let the controllers replace it, and go round again
+//! until nothing moves.
 //!
-//! A real drain evicts in no fixed order. The rehearsal takes the worst, in which the pods that
-//! will not come back go first.
+//! A real drain evicts in no fixed order. The rehearsal takes the worst: pods that will not come back
+//! go first, and replacements that nobody waits for are the first to get a node.
 
 use super::{
     drain::{Fate, Outlook},
-    hosts::Hosts,
-    outage::{self, UNJUDGED},
+    explain::advice,
+    outage::{self, REVIVE, UNJUDGED},
+    room::{Loss, Room, Seeker},
     snapshot::{Cluster, Snapshot},
 };
-use crate::budgets::{
-    api::Operation,
-    checks::{
-        disruption::Disruption,
-        pdb::PdbCause,
-        refusal::{Cause, Refusal},
+use crate::{
+    budgets::{
+        api::Operation,
+        checks::{
+            disruption::Disruption,
+            pdb::PdbCause,
+            refusal::{Cause, Refusal},
+        },
+        count::{Count, ledger::Ledger, members::Membership},
+        index::{
+            kinds::JOBS,
+            pod::{Pod, State},
+        },
     },
-    count::{Count, ledger::Ledger, members::Membership},
-    index::pod::{Pod, State},
+    runtime::meta::Key,
 };
 
+/// The drain within one namespace.
 pub struct Rehearsal<'a> {
-    snapshot: &'a mut Snapshot,
+    /// A copy, which ends as the drain would leave it.
+    snapshot: Snapshot,
     cluster: &'a Cluster,
-    /// `None` if every replacement is taken to find a node.
-    hosts: Option<&'a Hosts>,
-    /// Evicted pods that nothing healthy replaces, each with the reason.
-    lost: Vec<(Pod, &'static str)>,
+    /// The pods that have yet to go, each with its latest refusals.
+    held: Vec<(Pod, Vec<Refusal>)>,
+    /// Those of this round that have yet to be replaced, each with whether its replacement would start.
+    evicted: Vec<(Pod, bool)>,
+    /// Evicted pods that nothing healthy replaces.
+    lost: Vec<(Pod, Loss)>,
+    outlooks: Vec<(Pod, Outlook)>,
+}
+
+/// Namespaces share the nodes, so they take each round together. Without a `room`, every replacement
+/// is taken to find a node.
+pub fn play(rehearsals: &mut [Rehearsal<'_>], mut room: Option<Room<'_>>) {
+    let mut moving = Vec::from_iter(rehearsals);
+    for rehearsal in &mut moving {
+        let mut held = std::mem::take(&mut rehearsal.held);
+        held.sort_by_cached_key(|(pod, _)| rehearsal.landing(pod, room.as_ref()).is_ok());
+        rehearsal.held = held;
+    }
+    for round in 1.. {
+        moving.iter_mut().for_each(|rehearsal| rehearsal.evict_what_may_go(round, room.as_mut()));
+        // What was under way before the drain has ended after the first round.
+        moving.retain(|rehearsal| round == 1 || !rehearsal.evicted.is_empty());
+        for awaited in [false, true] {
+            moving.iter_mut().for_each(|rehearsal| rehearsal.replace_evicted(awaited, room.as_mut()));
+        }
+        moving.retain(|rehearsal| !rehearsal.held.is_empty());
+        if moving.is_empty() {
+            return;
+        }
+        moving.iter_mut().for_each(|rehearsal| rehearsal.settle());
+    }
 }
 
 impl<'a> Rehearsal<'a> {
-    pub fn new(snapshot: &'a mut Snapshot, cluster: &'a Cluster, hosts: Option<&'a Hosts>) -> Self {
-        Self { snapshot, cluster, hosts, lost: Vec::new() }
+    pub fn new(snapshot: Snapshot, cluster: &'a Cluster, pods: Vec<Pod>) -> Self {
+        let (mut held, mut outlooks) = (Vec::new(), Vec::new());
+        for pod in pods {
+            if snapshot.namespace.index().terminating {
+                outlooks.push((pod, Fate::Now.because("its namespace is being deleted")));
+            } else if snapshot.fails(&pod, Operation::Evict, cluster) {
+                let failure = outage::failure(Operation::Evict, &snapshot.namespace.name);
+                outlooks.push((pod, Fate::Stuck.because(failure).remedied_by(REVIVE)));
+            } else {
+                held.push((pod, Vec::new()));
+            }
+        }
+        Self { snapshot, cluster, held, evicted: Vec::new(), lost: Vec::new(), outlooks }
     }
 
-    /// Leaves the snapshot as the drain would.
-    pub fn run(mut self, mut pods: Vec<Pod>) -> Vec<(Pod, Outlook)> {
-        if self.snapshot.namespace.index().terminating {
-            return pods
-                .into_iter()
-                .map(|pod| (pod, Fate::Now.because("its namespace is being deleted")))
-                .collect();
-        }
-        if pods.iter().any(|pod| self.snapshot.fails(pod, Operation::Evict, self.cluster)) {
-            let failure = outage::failure(Operation::Evict, &self.snapshot.namespace.name);
-            return pods.into_iter().map(|pod| (pod, Fate::Stuck.because(&failure))).collect();
-        }
-        pods.sort_by_cached_key(|pod| self.landing(pod).is_ok());
-        let mut held: Vec<(Pod, Vec<Refusal>)> = pods.into_iter().map(|pod| (pod, Vec::new())).collect();
-        let mut outlooks = Vec::new();
-        for round in 1.. {
-            let mut evicted = Vec::new();
-            for (pod, earlier) in std::mem::take(&mut held) {
-                let ruling = self.snapshot.rule(&pod, Operation::Evict, self.cluster);
-                if !ruling.refusals.is_empty() {
-                    held.push((pod, ruling.refusals));
-                    continue;
-                }
-                let outlook = match (round, ruling.audited.first()) {
-                    (1, Some(refusal)) => Fate::Now.because(format!("audit mode, or else {refusal}")),
-                    (1, None) if ruling.exemption == Some(UNJUDGED) => Fate::Now.because(UNJUDGED),
-                    (1, None) => Outlook { fate: Fate::Now, by: Vec::new(), reason: None },
-                    _ => Outlook {
-                        by: names(&earlier),
-                        ..Fate::Waits.because(format!("it goes in round {round}"))
-                    },
-                };
-                evicted.push((pod.clone(), self.would_start(&pod)));
-                self.evict(&pod);
-                outlooks.push((pod, outlook));
+    /// What has become of each pod, once the drain has been played.
+    pub fn into_outlooks(mut self) -> Vec<(Pod, Outlook)> {
+        let held = self.held.iter().map(|(pod, refusals)| (pod.clone(), self.impasse(refusals)));
+        let held: Vec<_> = held.collect();
+        self.outlooks.extend(held);
+        self.outlooks
+    }
+
+    fn evict_what_may_go(&mut self, round: u32, mut room: Option<&mut Room<'_>>) {
+        for (pod, earlier) in std::mem::take(&mut self.held) {
+            let ruling = self.snapshot.rule(&pod, Operation::Evict, self.cluster);
+            if !ruling.refusals.is_empty() {
+                self.held.push((pod, ruling.refusals));
+                continue;
             }
-            // What was under way before the drain has ended after the first round.
-            if held.is_empty() || (round > 1 && evicted.is_empty()) {
-                break;
+            let mut outlook = match (round, ruling.audited.first()) {
+                (1, Some(refusal)) => Fate::Now.because(format!("audit mode, or else {refusal}")),
+                (1, None) if ruling.exemption == Some(UNJUDGED) => Fate::Now.because(UNJUDGED),
+                (1, None) => Fate::Now.into(),
+                _ => Outlook {
+                    by: names(&earlier),
+                    ..Fate::Waits.because(format!("it goes in round {round}"))
+                },
+            };
+            self.evicted.push((pod.clone(), self.would_start(&pod)));
+            self.evict(&pod);
+            if let Some(room) = room.as_mut().filter(|_| pod.state != State::Finished) {
+                room.change_load(&self.key(&pod), &pod.node, i128::saturating_sub);
             }
-            evicted.into_iter().for_each(|(pod, starts)| self.replace(pod, starts));
-            self.settle();
+            outlook.warnings.extend(self.outage_without(&pod));
+            self.outlooks.push((pod, outlook));
         }
-        outlooks.extend(held.into_iter().map(|(pod, refusals)| (pod, self.impasse(&refusals))));
-        outlooks
+    }
+
+    fn key(&self, pod: &Pod) -> Key {
+        Key::new(&self.snapshot.namespace.name, &*pod.name)
+    }
+
+    /// Says so if an evicted pod was the last one that served for its workload.
+    fn outage_without(&self, pod: &Pod) -> Option<String> {
+        let index = self.snapshot.namespace.index();
+        let chain = index.owners.chain(pod.owner.as_deref());
+        let (workload, _) = chain.workload().filter(|_| pod.is_available() && !chain.is_torn_down())?;
+        let serves = |other: &Pod| {
+            other.is_available()
+                && (other.owner == pod.owner
+                    || index.owners.chain(other.owner.as_deref()).names(&workload.name))
+        };
+        let is_outage = !workload.name.is_a(JOBS) && !index.pods.iter().any(serves);
+        is_outage.then(|| format!("{} has no available pod until a replacement is Ready", workload.name))
     }
 
     fn evict(&mut self, pod: &Pod) {
@@ -100,15 +152,17 @@ impl<'a> Rehearsal<'a> {
     }
 
     /// The node of the pod's replacement, or why there will be none.
-    fn landing(&self, pod: &Pod) -> Result<&'a str, &'static str> {
-        let (index, details) = (self.snapshot.namespace.index(), &self.snapshot.details);
-        if pod.owner.is_none() || index.owners.chain(pod.owner.as_deref()).is_torn_down() {
-            return Err("no controller will replace it");
+    fn landing<'r>(&self, pod: &Pod, room: Option<&Room<'r>>) -> Result<&'r str, Loss> {
+        if pod.owner.is_none() || self.is_torn_down(pod) {
+            return Err(Loss::NoController);
         }
-        let (Some(hosts), Some(details)) = (self.hosts, details.get(&pod.name)) else { return Ok("") };
-        let neighbours: Vec<_> =
-            index.pods.iter().filter(|other| other.is_active() && other.name != pod.name).collect();
-        details.needs().find_host(hosts, &neighbours).ok_or("no node that is left can take its replacement")
+        let (Some(room), Some(details)) = (room, self.snapshot.details.get(&pod.name)) else { return Ok("") };
+        let neighbours = self.snapshot.active_pods().filter(|other| other.name != pod.name).collect();
+        room.find(&Seeker { key: self.key(pod), pod, needs: details.needs(), neighbours })
+    }
+
+    fn is_torn_down(&self, pod: &Pod) -> bool {
+        self.snapshot.namespace.index().owners.chain(pod.owner.as_deref()).is_torn_down()
     }
 
     /// If no pod of an owner is Ready, the fault is likely to be in what they share.
@@ -123,19 +177,39 @@ impl<'a> Rehearsal<'a> {
                 .any(|other| other.owner == pod.owner && is_healthy(other))
     }
 
-    fn replace(&mut self, mut pod: Pod, starts: bool) {
+    /// Replaces the evicted pods that some held pod waits for, or else the others.
+    fn replace_evicted(&mut self, awaited: bool, mut room: Option<&mut Room<'_>>) {
+        for (pod, starts) in std::mem::take(&mut self.evicted) {
+            let mut refusals = self.held.iter().flat_map(|(_, refusals)| refusals);
+            match refusals.any(|refusal| self.counts(refusal, &pod)) == awaited {
+                true => self.replace(pod, starts, room.as_deref_mut()),
+                false => self.evicted.push((pod, starts)),
+            }
+        }
+    }
+
+    fn replace(&mut self, mut pod: Pod, starts: bool, room: Option<&mut Room<'_>>) {
         // A StatefulSet waits for a pod to be gone. Other controllers have replaced it already.
         let is_awaited = pod.owner.as_ref().is_some_and(|owner| &*owner.name.kind == "StatefulSet");
         if !(pod.is_active() || (pod.state == State::Terminating && is_awaited)) {
             return;
         }
-        match self.landing(&pod) {
+        match self.landing(&pod, room.as_deref()) {
             Ok(node) => {
+                if let Some(room) = room {
+                    room.change_load(&self.key(&pod), node, i128::saturating_add);
+                }
                 pod.state = if starts { State::Ready } else { State::NotReady };
                 (pod.node, pod.withdrawn) = (node.into(), false);
                 self.snapshot.namespace.set_pod(&pod.name.clone(), Some(pod));
             }
-            Err(reason) => self.lost.push((pod, reason)),
+            Err(loss) => {
+                let warning =
+                    (!self.is_torn_down(&pod)).then(|| format!("it would not come back: {}", loss.reason()));
+                let evicted = self.outlooks.iter_mut().rfind(|(evicted, _)| evicted.name == pod.name);
+                evicted.into_iter().for_each(|(_, outlook)| outlook.warnings.extend(warning.clone()));
+                self.lost.push((pod, loss));
+            }
         }
     }
 
@@ -194,15 +268,15 @@ impl<'a> Rehearsal<'a> {
             let is_ailing = |pod: &Pod| pod.is_active() && !pod.is_available() && self.counts(refusal, pod);
             let may_recover =
                 !refusal.cause.is_hopeless() && self.snapshot.namespace.index().pods.iter().any(is_ailing);
-            match lost.iter().find(|(pod, _)| pod.is_available()) {
-                Some((pod, reason)) if !may_recover => {
-                    Fate::Never.because(format!("no room is left once {} has gone, and {reason}", pod.name))
+            let fate = match lost.iter().find(|(pod, _)| pod.is_available()) {
+                Some((pod, loss)) if !may_recover => {
+                    let reason = format!("no room is left once {} has gone, and {}", pod.name, loss.reason());
+                    return Fate::Never.because(reason).remedied_by(loss.remedy());
                 }
-                _ if refusal.cause.is_hopeless() || !(may_recover || lost.is_empty()) => {
-                    Fate::Never.because(refusal.to_string())
-                }
-                _ => Fate::Stuck.because(refusal.to_string()),
-            }
+                _ if refusal.cause.is_hopeless() || !(may_recover || lost.is_empty()) => Fate::Never,
+                _ => Fate::Stuck,
+            };
+            fate.because(refusal.to_string()).remedied_by(advice(&self.snapshot, refusal))
         });
         let worst = outlooks.max_by_key(|outlook| outlook.fate);
         Outlook { by: names(refusals), ..worst.unwrap_or_else(|| Fate::Stuck.because("it is held")) }

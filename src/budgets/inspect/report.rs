@@ -170,11 +170,3 @@ fn absence(cluster: &Cluster, totals: &Totals) -> Option<Finding> {
     };
     Some(Check::LeveeAbsent.finding("", Vec::new(), message, remedy.to_owned()))
 }
-
-/// Such as "web-0 and 2 more pods".
-fn some_of(pods: &[&str]) -> String {
-    match pods {
-        [first, _, _, ..] => format!("{first} and {} more pods", pods.len() - 1),
-        _ => pods.join(" and "),
-    }
-}

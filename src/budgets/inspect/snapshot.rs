@@ -66,17 +66,18 @@ impl Cluster {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Snapshot {
     pub namespace: Namespace,
     /// For the pods that were asked about, and those that are unavailable.
-    pub details: BTreeMap<Arc<str>, PodObject>,
+    pub details: BTreeMap<Arc<str>, Arc<PodObject>>,
     pub pdb_details: BTreeMap<String, PdbDetails>,
     /// The operations that fail here while levee is down.
     pub fails_closed: BTreeSet<Operation>,
 }
 
 /// What a remedy needs to know of a PDB, and a verdict does not.
+#[derive(Clone)]
 pub struct PdbDetails {
     pub limit: Limit,
     /// Its controller, such as an operator's custom object.

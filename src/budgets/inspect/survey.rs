@@ -110,7 +110,7 @@ impl<'a> Survey<'a> {
             let object: PodObject = parse(object)?;
             let pod = object.reduce();
             if asked_about(&pod) || (pod.is_active() && !pod.is_available()) {
-                snapshot.details.insert(pod.name.clone(), object);
+                snapshot.details.insert(pod.name.clone(), object.into());
             }
             snapshot.namespace.set_pod(&pod.name.clone(), Some(pod));
             Ok(())

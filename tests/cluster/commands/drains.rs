@@ -7,7 +7,7 @@ use levee_sandbox::{
 };
 use serde_json::{Value, json};
 
-use super::{levee, pdb, pdb_counts};
+use super::{grant, levee, pdb, pdb_counts, zonal_volume};
 use crate::budgets::world::{Space, max_unavailable, min_available, with};
 
 /// A StatefulSet whose pods all start on `node-0`. Their replacements may go anywhere unless `pinned`.
@@ -130,4 +130,73 @@ async fn a_zone_stays_disrupted_until_its_pods_are_back() {
     let zoned = json!({"levee.dev/topology-key": "topology.kubernetes.io/zone"});
     space.annotated_budget("db", max_unavailable("db", "100%"), zoned).await;
     assert_eq!(check(&space, "node-0 node-1").await.1, "db-0=now db-1=now db-2=never");
+}
+
+#[tokio::test]
+async fn zonal_volumes_keep_a_drain_from_finishing_and_each_node_or_zone_can_be_checked() {
+    let space = Space::shared("check-volumes").await;
+    let template = json!({"spec": {"template": {"spec": zonal_volume(&space, "zone-a").await}}});
+    space.run(with(fixtures::stateful_set("db", 2), template), 2).await;
+    on_first_node(&space, "solo", 1, false).await;
+    space.budget("db", max_unavailable("db", 1)).await;
+
+    let (code, fates, forecast) = check(&space, "node-0").await;
+    assert_eq!((code, &*fates), (3, "db-0=now db-1=never solo-0=now"));
+    let pods = &forecast["pods"];
+    assert_eq!(
+        pods[0]["warnings"],
+        json!(["it would not come back: no node that is left can reach its volumes"])
+    );
+    assert_eq!(
+        pods[1]["warnings"],
+        json!(["StatefulSet solo has no available pod until a replacement is Ready"])
+    );
+    assert!(pods[2]["remedy"].as_str().unwrap().starts_with("Add a node that can reach the volumes"));
+
+    let run =
+        async |flags: &str| levee(&space.sandbox, &format!("drain-check -n check-volumes {flags}")).await;
+    let each = run("--each").await;
+    assert_eq!(each.code, 3);
+    for line in [
+        "node-0   would not finish   2 at once, 1 never",
+        "node-1   would finish       none",
+        "1 of 3 drains",
+    ] {
+        assert!(each.out.contains(line), "{}", each.out);
+    }
+    run("--each node-1 node-2").await.says(&["Every drain would finish."]);
+    let zones = run("--each-by topology.kubernetes.io/zone -o json").await.json();
+    assert_eq!([&zones["finishes"], &zones["drains"]["zone-b"]["finishes"]], [false, true]);
+    assert_eq!(zones["drains"]["zone-a"], forecast);
+    run("--each-by rack").await.fails_with("no chosen node has the label rack");
+
+    // Whoever may list nodes and only one namespace is told what is left out.
+    grant(&space, "--user=node-reader", "list", &["*"]).await;
+    for line in [
+        "create clusterrole node-reader --verb list --resource nodes",
+        "create clusterrolebinding node-reader --clusterrole node-reader --user node-reader",
+    ] {
+        space.sandbox.kubectl_ok(line.split(' ')).await.unwrap();
+    }
+    until("the role to take effect", async || Ok(run("node-0 --as node-reader").await.code == 0))
+        .await
+        .unwrap();
+    run("node-0 --as node-reader")
+        .await
+        .says(&["Not considered: free resources (you may not list all pods), volumes ("]);
+}
+
+#[tokio::test]
+async fn a_spread_constraint_is_held_against_the_drained_zone_too() {
+    let space = Space::shared("check-spread").await;
+    let constraint = json!({
+        "maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": fixtures::selector("web"),
+    });
+    let template = json!({"spec": {"template": {"spec": {"topologySpreadConstraints": [constraint]}}}});
+    space.run(with(fixtures::stateful_set("web", 6), template), 6).await;
+    space.budget("web", max_unavailable("web", 1)).await;
+    let (code, _, forecast) = check(&space, "node-0").await;
+    assert_eq!(code, 3);
+    assert!(forecast["pods"][1]["reason"].as_str().unwrap().contains("its spread constraints rule out"));
 }

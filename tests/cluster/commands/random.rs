@@ -6,15 +6,15 @@ use std::{collections::BTreeSet, process::Stdio};
 use anyhow::ensure;
 use fastrand::Rng;
 use futures::{StreamExt, future::join_all, stream};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
-    ResourceExt,
+    Api, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use levee_sandbox::{Sandbox, fixtures, kubelet::READY, levee::install_crds, until};
 use serde_json::{Value, json};
 
-use super::{levee, pdb, pdb_counts};
+use super::{levee, pdb, pdb_counts, zonal_volume};
 use crate::{
     budgets::world::{self, Space, max_unavailable, min_available, outcome, with},
     support::LEVEE,
@@ -29,8 +29,7 @@ struct App {
     name: String,
     kind: &'static str,
     replicas: usize,
-    /// Its pods may run on the drained node alone.
-    pinned: bool,
+    tie: Option<Tie>,
     /// One pod that the drain does not touch is not Ready, if there is such a pod.
     ailing: bool,
     /// Spec and annotations.
@@ -38,8 +37,18 @@ struct App {
     pdbs: Vec<Value>,
 }
 
+/// What keeps some or all of an application's pods from moving off the drained node.
+#[derive(Clone, Copy, Debug)]
+enum Tie {
+    Selector,
+    Volume,
+    /// The other node has the resources for one of its pods.
+    Resources,
+}
+
 impl App {
-    fn draw(name: String, rng: &mut Rng) -> Self {
+    fn draw(index: usize, rng: &mut Rng) -> Self {
+        let name = format!("app-{index}");
         let kind = rng.choice(["Deployment", "Deployment", "StatefulSet", "StatefulSet", "Pod"]).unwrap();
         let replicas = rng.usize(2..=5);
         let (budgets, pdbs) =
@@ -68,15 +77,31 @@ impl App {
         };
         let budgets = (0..budgets).map(|_| budget(rng)).collect();
         let pdbs = (0..pdbs).map(|_| limit(rng)).collect();
-        Self { kind, replicas, pinned: rng.u8(..6) == 0, ailing: rng.u8(..5) < 2, budgets, pdbs, name }
+        let tie = match (rng.u8(..6), index % 4) {
+            (0, _) => Some(Tie::Selector),
+            (_, 0) => Some(Tie::Volume),
+            (_, 1) => Some(Tie::Resources),
+            _ => None,
+        };
+        Self { kind, replicas, tie, ailing: rng.u8(..5) < 2, budgets, pdbs, name }
     }
 
     async fn create(&self, sandbox: &Sandbox) -> Space {
         let (name, space) = (&self.name, Space::new(sandbox, &self.name).await);
-        let spec = if self.pinned {
-            json!({"nodeSelector": {"kubernetes.io/hostname": DRAINED}})
-        } else {
-            json!({})
+        let spec = match self.tie {
+            None => json!({}),
+            Some(Tie::Selector) => json!({"nodeSelector": {"kubernetes.io/hostname": DRAINED}}),
+            Some(Tie::Volume) => zonal_volume(&space, "zone-a").await,
+            Some(Tie::Resources) => {
+                let (resource, nodes) = (format!("example.com/{name}"), Api::<Node>::all(sandbox.client()));
+                for (node, pods) in [(DRAINED, self.replicas), ("node-1", 1)] {
+                    let room = json!({&resource: pods.to_string()});
+                    let status = Patch::Merge(json!({"status": {"capacity": room, "allocatable": room}}));
+                    nodes.patch_status(node, &PatchParams::default(), &status).await.unwrap();
+                }
+                let resources = json!({"limits": {resource: "1"}});
+                json!({"containers": [{"name": fixtures::CONTAINER, "image": fixtures::IMAGE, "resources": resources}]})
+            }
         };
         let template = json!({"spec": {"template": {"spec": spec}}});
         let objects = match self.kind {
@@ -148,9 +173,12 @@ async fn drain_leaves(app: &App, space: &Space, expected: usize) {
         let left: Vec<_> = pods.iter().filter(|pod| is_drained(pod)).map(Pod::name_any).collect();
         ensure!(left.len() == expected, "{left:?} are left, not {expected} pods, of {app:?}");
         // Everything that can come back has, and has been counted, so a refusal now is for good.
-        let is_starting = |pod: &Pod| !fixtures::is_ready(pod) && !pod.annotations().contains_key(READY);
+        let has_no_node = |pod: &Pod| json!(pod.status)["conditions"][0]["reason"] == "Unschedulable";
+        let is_starting = |pod: &Pod| {
+            !fixtures::is_ready(pod) && !pod.annotations().contains_key(READY) && !has_no_node(pod)
+        };
         ensure!(app.kind == "Pod" || pods.len() == app.replicas, "a replacement is missing in {app:?}");
-        ensure!(app.pinned || !pods.iter().any(is_starting), "a replacement is starting in {app:?}");
+        ensure!(!pods.iter().any(is_starting), "a replacement is starting in {app:?}");
         let healthy = pods.iter().filter(|pod| fixtures::is_ready(pod)).count();
         for index in 0..app.pdbs.len() {
             let stored = space.api("policy/v1", "PodDisruptionBudget").get(&format!("pdb{index}")).await?;
@@ -178,7 +206,7 @@ async fn drain_leaves(app: &App, space: &Space, expected: usize) {
 async fn explain_and_drain_check_foretell_what_really_happens() {
     let seed = std::env::var("LEVEE_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut rng = Rng::with_seed(seed);
-    let apps: Vec<_> = (0..APPS).map(|index| App::draw(format!("app-{index}"), &mut rng)).collect();
+    let apps: Vec<_> = (0..APPS).map(|index| App::draw(index, &mut rng)).collect();
     let sandbox = Sandbox::builder().nodes(2).start().await.unwrap();
     install_crds(&sandbox, LEVEE, "budgets").await.unwrap();
     // An eviction that loses the race for a PDB holds its place in a budget for this long.
@@ -198,6 +226,11 @@ async fn explain_and_drain_check_foretell_what_really_happens() {
     let pods = forecast["pods"].as_array().unwrap();
     let fates = BTreeSet::from_iter(pods.iter().map(|pod| pod["fate"].as_str().unwrap()));
     assert!(fates.is_superset(&["now", "waits", "never"].into()), "too dull a world: {fates:?}");
+    for words in ["can reach its volumes", "has the resources"] {
+        let names_it =
+            |pod: &Value| [&pod["reason"], &pod["warnings"]].iter().any(|t| t.to_string().contains(words));
+        assert!(pods.iter().any(names_it), "too dull a world: nothing says {words:?}");
+    }
     assert_eq!(checked.code, 3);
     let left = |app: &App| {
         let is_left = |pod: &&Value| pod["fate"] == "never" || pod["fate"] == "stuck";

@@ -13,6 +13,7 @@ use crate::budgets::{
     inspect::{
         explain::advice,
         snapshot::{Cluster, Reach, Snapshot, policy_of},
+        some_of,
     },
 };
 
@@ -93,7 +94,7 @@ fn overlaps(snapshot: &Snapshot) -> impl Iterator<Item = Finding> {
         }
     }
     shared.into_iter().map(|(budgets, pods)| {
-        let message = format!("they all cover {}, so the strictest decides", super::some_of(&pods));
+        let message = format!("they all cover {}, so the strictest decides", some_of(&pods));
         let remedy = "This is safe. If it is not meant, narrow or delete all but one".into();
         Check::BudgetsOverlap.finding(&snapshot.namespace.name, budgets, message, remedy)
     })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Check, Finding, some_of};
+use super::{Check, Finding};
 use crate::budgets::{
     checks::{
         pdb::{self, PdbCause},
@@ -12,7 +12,7 @@ use crate::budgets::{
         pdb::Pdb,
         pod::{Pod, State},
     },
-    inspect::{explain::advice, snapshot::Snapshot},
+    inspect::{explain::advice, snapshot::Snapshot, some_of},
 };
 
 pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {

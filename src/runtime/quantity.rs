@@ -3,7 +3,7 @@
 
 use std::{cmp::Ordering, str::FromStr};
 
-use crate::runtime::text::clip;
+use super::text::clip;
 
 /// Several times the length of any amount that a machine can have.
 const LONGEST: usize = 128;
@@ -81,6 +81,17 @@ fn times_1024(digits: &mut Vec<u8>) {
     }
 }
 
+impl Quantity {
+    /// Rounded away from zero, as Kubernetes does. An amount beyond the range gives the nearest end of it.
+    pub fn thousandths(&self) -> i128 {
+        // An i128 has 39 digits, so more than these change nothing.
+        let places = (self.exponent + 3).clamp(0, 40) as usize;
+        let digits = self.digits.iter().copied().chain(std::iter::repeat(0)).take(places);
+        let whole = digits.fold(0_i128, |sum, digit| sum.saturating_mul(10).saturating_add(digit.into()));
+        whole.saturating_add((self.digits.len() > places).into()) * i128::from(self.sign)
+    }
+}
+
 impl Ord for Quantity {
     fn cmp(&self, other: &Self) -> Ordering {
         let size = (self.exponent, &self.digits).cmp(&(other.exponent, &other.digits));
@@ -96,10 +107,12 @@ impl PartialOrd for Quantity {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
+    use proptest::{
+        prelude::*,
+        test_runner::{Config, RngSeed},
+    };
 
     use super::*;
-    use crate::placement::fixtures::seeded;
 
     fn quantity(text: &str) -> Quantity {
         text.parse().unwrap()
@@ -114,6 +127,12 @@ mod tests {
         {
             assert_eq!(quantity(one), quantity(same), "{one} and {same}");
         }
+    }
+
+    #[test]
+    fn thousandths_stay_within_their_range() {
+        let amounts = ["0", "1n", "1e2000000000", "-1e2000000000"].map(|text| quantity(text).thousandths());
+        assert_eq!(amounts, [0, 1, i128::MAX, -i128::MAX]);
     }
 
     #[test]
@@ -143,11 +162,12 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded())]
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
         #[test]
         fn the_order_is_that_of_integers((a, exact_a) in with_millionths(), (b, exact_b) in with_millionths()) {
             prop_assert_eq!(quantity(&a).cmp(&quantity(&b)), exact_a.cmp(&exact_b));
+            prop_assert_eq!(quantity(&a).thousandths(), (exact_a.abs() + 999) / 1000 * exact_a.signum());
             prop_assert_eq!(quantity(&a), quantity(&format!("{exact_a}u")));
         }
     }
