@@ -77,6 +77,11 @@ pub struct Settings {
     #[arg(value_parser = text::seconds)]
     update_lapse: Duration,
 
+    /// How long a surge waits for the replacement, and then before it is tried again
+    #[arg(long, env = "LEVEE_SURGE_TIMEOUT", value_name = "DURATION", default_value = "10m")]
+    #[arg(value_parser = text::seconds)]
+    surge_timeout: Duration,
+
     /// Refuse guarded requests when a watch has not been proven whole for this long
     #[arg(long, env = "LEVEE_STALE_AFTER", value_name = "DURATION", default_value = "30s")]
     #[arg(value_parser = stale_after)]
@@ -134,7 +139,11 @@ pub fn permissions() -> Vec<Permission> {
 }
 
 pub fn start(context: &Context, settings: &Settings, webhooks: &mut Webhooks) {
-    let lapses = Lapses { removal: settings.delete_lapse, update: settings.update_lapse };
+    let lapses = Lapses {
+        removal: settings.delete_lapse,
+        update: settings.update_lapse,
+        surge: settings.surge_timeout,
+    };
     let driver =
         Driver::start(context, Config { lapses, stale_after: settings.stale_after, seed: fastrand::u64(..) });
     admission::register(driver, settings.exemptions(&context.namespace), webhooks);

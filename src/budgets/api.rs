@@ -8,5 +8,6 @@ pub mod reservation;
 pub mod route;
 pub mod settings;
 mod status;
+pub mod surge;
 
 pub use self::{budget::*, operation::Operation, owner::*, status::*};

@@ -3,18 +3,23 @@
 
 pub mod assessment;
 pub mod caller;
+pub mod deadline;
 pub mod disruption;
 pub mod refusal;
+pub mod relief;
 pub mod shortage;
+pub mod surge;
 
 mod budget_fault;
 mod cut_off;
+mod last_pod;
 mod leader_behind;
 mod ledger_full;
 mod no_room;
 mod not_counted;
 mod other_domain;
 pub mod pdb;
+mod room_taken;
 mod unhealthy;
 mod unknown_member;
 mod unseen_pod;
@@ -23,37 +28,62 @@ mod yielding;
 use self::{
     disruption::Disruption,
     refusal::{Cause, Refusal},
+    relief::Relief,
 };
 use super::{count::Count, index::wedge::Wedge};
 
 type Check = fn(&Count<'_>, &Disruption) -> Option<Cause>;
 
-/// The first to find a cause speaks for the budget. Those that say whether the count can be believed
-/// come before those that use it.
-const CHECKS: [Check; 11] = [
+/// Whether the count can be believed, and the request be reserved. The first to find a cause speaks.
+const PRECONDITIONS: [Check; 7] = [
     cut_off::check,
     budget_fault::check,
     not_counted::check,
     unknown_member::check,
     unseen_pod::check,
     yielding::check,
-    no_room::check,
-    unhealthy::check,
-    leader_behind::check,
-    other_domain::check,
     ledger_full::check,
 ];
-
+/// Whether the application can spare the pod. A deadline overrides these.
+const LIMITS: [Check; 6] = [
+    no_room::check,
+    unhealthy::check,
+    room_taken::check,
+    last_pod::check,
+    leader_behind::check,
+    other_domain::check,
+];
 /// A caller that the budget never holds meets only what keeps its reservation from being stored.
-const STORAGE_CHECKS: [Check; 3] = [cut_off::check, not_counted::check, ledger_full::check];
+const STORAGE: [Check; 3] = [cut_off::check, not_counted::check, ledger_full::check];
 
-/// Why one budget does not admit a disruption now.
-pub fn judge(count: &Count<'_>, disruption: &Disruption) -> Option<Refusal> {
-    let is_exempt = disruption.is_exempt_from(count.budget, count.index());
-    let checks = if is_exempt { &STORAGE_CHECKS[..] } else { &CHECKS };
-    let mut cause = checks.iter().find_map(|check| check(count, disruption))?;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    WithinLimit,
+    /// Only because its deadline has passed.
+    Forced,
+}
+
+/// What one budget makes of a disruption now.
+pub fn weigh(count: &Count<'_>, disruption: &Disruption) -> Result<Pass, Box<Refusal>> {
+    let first = |checks: &[Check]| checks.iter().find_map(|check| check(count, disruption));
+    let cause = match disruption.is_exempt_from(count.budget, count.index()) {
+        true => first(&STORAGE),
+        false => first(&PRECONDITIONS).or_else(|| first(&LIMITS)),
+    };
+    let Some(mut cause) = cause else { return Ok(Pass::WithinLimit) };
+    let deadline = cause.is_about_limits().then(|| deadline::of(count, disruption)).flatten();
+    if deadline.is_some_and(|deadline| deadline.has_passed()) {
+        return Ok(Pass::Forced);
+    }
     if let Some(shortage) = cause.shortage_mut().filter(|_| disruption.is_by_own_controller()) {
         shortage.wedge = Wedge::behind(&disruption.pod, count.index());
     }
-    Some(Refusal { budget: Some(count.budget.name().to_owned()), cause })
+    let relief = Relief { surge: surge::after(&cause, count.namespace, &count.view, disruption), deadline };
+    Err(Box::new(Refusal { budget: Some(count.budget.name().to_owned()), cause, relief }))
+}
+
+/// Why one budget does not admit a disruption now.
+#[cfg(test)]
+pub fn judge(count: &Count<'_>, disruption: &Disruption) -> Option<Refusal> {
+    weigh(count, disruption).err().map(|refusal| *refusal)
 }

@@ -5,6 +5,7 @@
 
 pub mod budget;
 pub mod fault;
+mod forced;
 pub mod ledger;
 pub mod members;
 pub mod namespace;
@@ -28,7 +29,7 @@ use self::{
     view::View,
 };
 use super::{
-    api::{Operation, Owner, reservation::Reservation},
+    api::{Forced, Operation, Owner, reservation::Reservation},
     index::{Index, pod::Pod},
 };
 
@@ -82,6 +83,8 @@ pub struct Count<'a> {
     /// The names of reserved pods, each with whether it is to be removed.
     reserved: BTreeMap<Arc<str>, bool>,
     pub topology: Option<Topology<'a>>,
+    /// The pod that a deadline last let go, while the next has to wait for it.
+    pub forced: Option<Forced>,
 }
 
 impl<'a> Count<'a> {
@@ -106,10 +109,12 @@ impl<'a> Count<'a> {
             held,
             reserved,
             topology,
+            forced: None,
         };
         count.tally();
         count.find_gaps();
         count.find_domains();
+        count.find_forced();
         count
     }
 
@@ -229,10 +234,17 @@ impl<'a> Count<'a> {
             && !self.is_torn_down(pod)
     }
 
+    pub fn is_reserved(&self, name: &str) -> bool {
+        self.reserved.contains_key(name)
+    }
+
+    pub fn is_being_removed(&self, name: &str) -> bool {
+        self.reserved.get(name) == Some(&true)
+    }
+
     /// Whether the pod of that name is one of those that are counted as available.
     pub fn is_counted(&self, name: &str) -> bool {
-        !self.reserved.contains_key(name)
-            && self.index().pods.get(name).is_some_and(|pod| self.is_serving(pod))
+        !self.is_reserved(name) && self.index().pods.get(name).is_some_and(|pod| self.is_serving(pod))
     }
 
     /// Takes `pod` off the count, and adds its reservation to the status.

@@ -4,6 +4,7 @@
 pub mod live;
 pub mod metrics;
 mod remedies;
+pub mod surroundings;
 mod watches;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -265,6 +266,15 @@ impl Driver {
                 "AnotherWriter",
                 format!("{manager:?} also writes this status; switch OpenKruise's budget controller off"),
             ),
+            Notice::Forced(pod) => {
+                self.metrics.forced.inc();
+                (
+                    "DeadlinePassed",
+                    format!(
+                        "the eviction of pod {pod} was admitted beyond the limit, because its deadline had passed"
+                    ),
+                )
+            }
             Notice::Lapsed(pod) => {
                 self.metrics.lapsed.inc();
                 let lapse = self.config.lapses.removal;

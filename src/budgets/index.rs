@@ -2,6 +2,7 @@
 //! fields that a verdict needs. Nothing here knows a budget.
 
 pub mod kinds;
+pub mod node;
 pub mod owners;
 pub mod pdb;
 pub mod pod;

@@ -1,10 +1,12 @@
 //! What levee does about the waits that it causes: it records each on its pod, wakes the caller when
-//! there is room, and frees a rollout that a refusal has wedged.
+//! there is room, frees a rollout that a refusal has wedged, and moves a pod by a surge.
 //!
-//! This is a state machine beside the replica, which it only reads. No verdict depends on it, so
-//! levee judges just the same without the right to write any of this.
+//! This is a state machine beside the replica, which it only reads. The promise does not depend on
+//! it, so levee judges without the right to write any of this too.
 
+pub mod obstacles;
 mod record;
+mod surge;
 mod wake;
 
 use std::{
@@ -17,13 +19,16 @@ use k8s_openapi::api::core::v1::PodCondition;
 
 use self::record::Ask;
 use super::{
-    api::{Operation, Owner, OwnerName, pending::Pending},
+    api::{
+        Operation, Owner,
+        pending::Pending,
+        surge::{Detached, SurgePatch},
+    },
     checks::{caller::Caller, disruption::Disruption, refusal::Refusal},
     count::view::Now,
     index::{pod::Pod, wedge::Wedge},
     replica::Replica,
 };
-use crate::runtime::discovery::PODS;
 
 /// The time for one write in a namespace, which makes 20 a second.
 const WRITE_PACE: Duration = Duration::from_millis(50);
@@ -31,6 +36,7 @@ const WRITE_PACE: Duration = Duration::from_millis(50);
 const LOOK_PACE: Duration = Duration::from_micros(100);
 const BATCH: usize = 5;
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
+const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(5);
 const AFTER_DENIAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +47,32 @@ pub enum Remedy {
         condition: PodCondition,
     },
     Unblock(Wedge),
+    /// Begins a surge, unless live reads show an [obstacle](obstacles), which is then noted on the pod.
+    Detach {
+        pod: Owner,
+        version: u64,
+        deployment: Owner,
+        state: Detached,
+    },
+    Reattach {
+        pod: Owner,
+        patch: SurgePatch,
+        why: String,
+    },
+    /// Evicts a detached pod whose caller has gone.
+    FinishSurge(Owner),
+}
+
+impl Remedy {
+    pub fn object(&self) -> &Owner {
+        match self {
+            Self::Mark { pod, .. }
+            | Self::Detach { pod, .. }
+            | Self::Reattach { pod, .. }
+            | Self::FinishSurge(pod) => pod,
+            Self::Unblock(wedge) => wedge.object(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,9 +91,9 @@ pub enum Outcome {
 enum Urgency {
     /// It sleeps until it is woken, and its rollout with it.
     OwnController,
-    Other,
-    /// A drain asks again by itself.
+    /// Surges and deadlines go by this record.
     Eviction,
+    Other,
 }
 
 impl Urgency {
@@ -89,8 +121,10 @@ struct Waits {
     asks: BTreeMap<Arc<str>, Ask>,
     /// The version that this replica gave a pod, until its cache has that.
     written: BTreeMap<Box<str>, u64>,
-    /// Until when a wedge that has been acted on is left alone.
-    unblocked: BTreeMap<Owner, Duration>,
+    /// Until when an object is left alone, after a remedy that the cache may not show or that has failed.
+    left_alone: BTreeMap<Owner, Duration>,
+    /// Since when each detached pod could have been evicted.
+    movable: BTreeMap<Box<str>, Duration>,
     /// When the next look is wanted, and when it may be at the earliest.
     wanted: Option<Duration>,
     paused_until: Duration,
@@ -112,14 +146,26 @@ impl Plan {
     }
 
     fn mark(&mut self, urgency: Urgency, pod: &Pod, condition: PodCondition) {
-        let pod = Owner { name: OwnerName::of(PODS, &pod.name), uid: pod.uid.clone() };
-        self.remedies.push((urgency, Remedy::Mark { pod, condition }));
+        self.remedies.push((urgency, Remedy::Mark { pod: pod.reference(), condition }));
+    }
+
+    fn touches(&self, pod: &Pod) -> bool {
+        self.remedies.iter().any(|(_, remedy)| remedy.object().uid == pod.uid)
     }
 }
 
 impl Waits {
     fn due(&self) -> Option<Duration> {
         self.wanted.filter(|_| !self.is_writing).map(|wanted| wanted.max(self.paused_until))
+    }
+
+    /// Plans a remedy for `time`, or for when its object is no longer left alone.
+    fn plan_at(&self, time: Duration, remedy: Remedy, now: Now, plan: &mut Plan) {
+        let due = self.left_alone.get(remedy.object()).map_or(time, |until| time.max(*until));
+        match due <= now.steady {
+            true => plan.remedies.push((Urgency::OwnController, remedy)),
+            false => plan.again_at(due),
+        }
     }
 
     /// Whether the cache has yet to show this replica's last write to the pod.
@@ -157,7 +203,12 @@ impl Remedies {
         while let Some((_, name)) = self.queue.first().filter(|(time, _)| *time <= now.steady).cloned() {
             let mut plan = Plan::default();
             self.update(&name, |waits| {
-                waits.plan_wakes(&name, replica, now, &mut plan);
+                let view = replica.view(now);
+                waits.left_alone.retain(|_, until| now.steady < *until);
+                if view.leader && !view.stale && view.listing.is_none() {
+                    waits.plan_surge_ends(&name, replica, now, &mut plan);
+                    waits.plan_wakes(&name, replica, now, &mut plan);
+                }
                 waits.plan_records(replica.namespaces().get(&name), now, &mut plan);
                 plan.remedies.sort_by_key(|(urgency, _)| *urgency);
                 plan.remedies.truncate(BATCH);
@@ -181,20 +232,27 @@ impl Remedies {
         self.update(namespace, |waits| {
             waits.is_writing = false;
             for (remedy, outcome) in outcomes {
-                let pause = match (remedy, outcome) {
-                    (Remedy::Unblock(wedge), _) => {
-                        waits.unblocked.insert(wedge.object().clone(), now.steady + wake::UNBLOCK_PAUSE);
-                        continue;
+                let object = remedy.object();
+                match (remedy, outcome) {
+                    (Remedy::Mark { condition, .. }, Outcome::Done(version)) => {
+                        waits.written.insert(object.name.name.clone(), *version);
+                        waits.recorded(&object.name.name, condition, now);
                     }
-                    (Remedy::Mark { pod, condition }, Outcome::Done(version)) => {
-                        waits.written.insert(pod.name.name.clone(), *version);
-                        waits.recorded(&pod.name.name, condition, now);
-                        continue;
+                    (Remedy::Detach { .. } | Remedy::Reattach { .. }, Outcome::Done(version)) => {
+                        waits.written.insert(object.name.name.clone(), *version);
                     }
-                    (_, Outcome::Denied) => AFTER_DENIAL,
-                    (_, Outcome::Declined | Outcome::Failed) => AFTER_FAILURE,
-                };
-                waits.paused_until = waits.paused_until.max(now.steady + pause);
+                    (Remedy::Mark { .. }, _) => {
+                        let pause = if *outcome == Outcome::Denied { AFTER_DENIAL } else { AFTER_FAILURE };
+                        waits.paused_until = waits.paused_until.max(now.steady + pause);
+                    }
+                    (
+                        Remedy::Detach { .. } | Remedy::Reattach { .. },
+                        Outcome::Declined | Outcome::Failed,
+                    ) => {
+                        waits.left_alone.insert(object.clone(), now.steady + AFTER_FAILURE);
+                    }
+                    _ => _ = waits.left_alone.insert(object.clone(), now.steady + BETWEEN_ATTEMPTS),
+                }
             }
         });
     }

@@ -130,6 +130,7 @@ impl Replica {
                 self.touch_everything();
             }
             Input::Routed(serial) => self.on_routed(serial),
+            Input::HasRemedies(has) => self.watches.has_remedies = has,
             Input::Review(id, review) => self.on_review(id, *review),
             Input::Abandoned(id) => self.abandon(id),
             Input::Reply(call, reply) => self.on_reply(call, reply),
@@ -198,8 +199,7 @@ impl Replica {
             None => self.namespaces.entry(name.to_owned()).or_insert_with(|| Namespace::new(name)),
         };
         let touched = change(namespace);
-        self.effects
-            .extend(namespace.index().pods.waiting().next().map(|_| Effect::Waiting(name.to_owned())));
+        self.effects.extend(namespace.index().pods.need_remedies().then(|| Effect::Waiting(name.to_owned())));
         if namespace.is_empty() {
             self.namespaces.remove(name);
         }
@@ -221,7 +221,7 @@ impl Replica {
     fn touch_everything(&mut self) {
         for (name, namespace) in &mut self.namespaces {
             self.effects
-                .extend(namespace.index().pods.waiting().next().map(|_| Effect::Waiting(name.clone())));
+                .extend(namespace.index().pods.need_remedies().then(|| Effect::Waiting(name.clone())));
             for budget in namespace.touch_all() {
                 self.timers.by(Timer::Budget(Key::new(name, budget)), self.now.steady + RECOUNT_DELAY);
             }

@@ -41,6 +41,8 @@ pub enum Safeguard {
     SteadyClock,
     /// An entry for a pod that is gone ends even if its version lies in the future.
     FutureVersions,
+    /// After a deadline, a pod goes beyond the limit only once the last such pod has been replaced.
+    OneForcedPod,
 }
 
 #[cfg(test)]

@@ -246,8 +246,15 @@ impl Objects {
         name: &str,
         patch: &impl Serialize,
     ) -> Result<T, ApiError> {
-        let request = self.request.patch(name, &PatchParams::default(), &Patch::Merge(patch));
-        self.call(request).await
+        self.patch(name, &Patch::Merge(patch)).await
+    }
+
+    pub async fn patch<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        patch: &Patch<impl Serialize>,
+    ) -> Result<T, ApiError> {
+        self.call(self.request.patch(name, &PatchParams::default(), patch)).await
     }
 
     pub async fn merge_status<T: DeserializeOwned>(

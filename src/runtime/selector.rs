@@ -78,6 +78,10 @@ impl Selector {
         self.0.iter().all(|term| term.matches(labels))
     }
 
+    pub fn mentions(&self, key: &str) -> bool {
+        self.0.iter().any(|term| term.key == key)
+    }
+
     /// Whether it would match once some labels were added, with none changed.
     pub fn could_match(&self, labels: &impl Labels) -> bool {
         self.0.iter().all(|term| term.matches(labels) || labels.label(&term.key).is_none())

@@ -100,7 +100,7 @@ fn on_limit(settings: &BudgetSettings, size: u32, workloads: &[(&Owner, &Workloa
     for (Owner { name, .. }, workload) in workloads {
         if workload.recreates {
             advice.push(format!("{name} has the Recreate strategy; its rollouts stop every pod regardless"));
-        } else if holds_rollouts && workload.rollout.rolls && !workload.rollout.surges {
+        } else if holds_rollouts && workload.rollout.rolls && workload.rollout.max_surge == 0 {
             // A Deployment counts a pod as gone once it has asked for that, and so surges after all.
             let way = if name.is_a(DEPLOYMENTS) { " within maxSurge: 0" } else { "" };
             advice.push(format!(

@@ -2,32 +2,14 @@
 //! has passed. The node goes then in any case, so refusing would only take away the pod's grace period.
 
 use kube::api::ListParams;
-use serde::Deserialize;
 use tracing::warn;
 
 use super::Admission;
 use crate::{
-    budgets::{api::Operation, checks::disruption::Disruption, index::pod::scheduling::Taint},
-    runtime::{discovery::NODES, meta::Meta},
+    budgets::{api::Operation, checks::disruption::Disruption, index::node::Node},
+    runtime::discovery::NODES,
     webhook::review::Review,
 };
-
-/// Karpenter's since version 1 and before it, and cluster-autoscaler's.
-const TAINTS: [&str; 3] =
-    ["karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"];
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Node {
-    metadata: Meta,
-    spec: Spec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Spec {
-    taints: Vec<Taint>,
-}
 
 /// Whether an autoscaler deletes the pod from a node that is going. If the node cannot be read, the
 /// request is judged like any other.
@@ -43,9 +25,7 @@ pub async fn removes_node(
     let nodes = NODES.preferred().api(&admission.driver.context.client, "");
     let read = nodes.first::<Node>(ListParams::default().fields(&format!("metadata.name={}", pod.node)));
     match tokio::time::timeout_at(review.deadline, read).await {
-        Ok(Ok(node)) => node.is_none_or(|Node { metadata, spec }| {
-            metadata.is_terminating() || spec.taints.iter().any(|taint| TAINTS.contains(&&*taint.key))
-        }),
+        Ok(Ok(node)) => node.is_none_or(|node| node.drain.removing),
         Ok(Err(error)) => {
             warn!(node = &*pod.node, %error, "cannot read a node");
             false

@@ -13,7 +13,7 @@ use super::{Admission, autoscalers};
 use crate::{
     budgets::{
         api::Operation,
-        checks::{caller::Caller, disruption::Disruption, refusal::Refusal},
+        checks::{caller::Caller, deadline::Deadline, disruption::Disruption, refusal::Refusal},
         index::pod::PodObject,
         replica::io::{Admitted, Preconditions, Subject},
     },
@@ -117,6 +117,9 @@ pub async fn review(admission: Arc<Admission>, review: Review) -> Answer {
     match decided {
         Err(refusal) => {
             report("refused", "DisruptionRefused", &refusal);
+            if !dry_run {
+                warn_of_deadline(&admission, namespace, &pod, &refusal);
+            }
             Answer::refuse(status(operation, &format!("{namespace}/{pod}"), &refusal, driver.cannot_wake()))
         }
         Ok(Admitted::Guarded(audited)) if !audited.is_empty() => {
@@ -134,6 +137,22 @@ pub async fn review(admission: Arc<Admission>, review: Review) -> Answer {
             debug!(namespace, pod, operation = operation.name(), caller, dry_run, why, "admitted");
             Answer::default()
         }
+    }
+}
+
+fn warn_of_deadline(Admission { driver, .. }: &Admission, namespace: &str, pod: &str, refusal: &Refusal) {
+    let Some(Deadline::Running { left, whole }) = refusal.relief.deadline else { return };
+    let uid =
+        driver.with_namespace(namespace, |found| Some(found.index().pods.get(pod)?.uid.clone())).flatten();
+    if let Some(uid) = uid.filter(|_| left <= whole / 2) {
+        let note =
+            format!("half of its deadline has passed, after which it is evicted beyond the limit: {refusal}");
+        driver.context.events.warning_every(
+            whole,
+            PODS.preferred().reference(namespace, pod, &uid),
+            "DeadlineNear",
+            &note,
+        );
     }
 }
 
@@ -209,7 +228,7 @@ mod tests {
     #[test]
     fn an_eviction_and_whatever_levee_cannot_know_are_told_to_retry() {
         let codes = |cause: Cause| {
-            let refusal = Refusal { budget: Some("web".into()), cause };
+            let refusal = Refusal { budget: Some("web".into()), ..cause.into() };
             [Operation::Evict, Operation::Delete]
                 .map(|operation| status(operation, "shop/web-0", &refusal, false).code)
         };

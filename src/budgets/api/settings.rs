@@ -1,11 +1,14 @@
 //! What a budget's spec and annotations ask for, checked.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{Amount, Operation, Owner, Spec, TargetRef};
 use crate::runtime::{
     selector::{Selector, is_label_key},
-    text::clip,
+    text::{self, clip},
 };
 
 pub const MODE: &str = "levee.dev/mode";
@@ -14,7 +17,10 @@ pub const UNREADY_PODS: &str = "levee.dev/unready-pods";
 pub const ROLLOUTS: &str = "levee.dev/rollouts";
 pub const EXEMPT_USERS: &str = "levee.dev/exempt-users";
 pub const WHEN_DOWN: &str = "levee.dev/when-down";
-const KNOWN: [&str; 6] = [MODE, TOPOLOGY_KEY, UNREADY_PODS, ROLLOUTS, EXEMPT_USERS, WHEN_DOWN];
+pub const SURGE: &str = "levee.dev/surge";
+pub const DEADLINE: &str = "levee.dev/deadline";
+const KNOWN: [&str; 8] =
+    [MODE, TOPOLOGY_KEY, UNREADY_PODS, ROLLOUTS, EXEMPT_USERS, WHEN_DOWN, SURGE, DEADLINE];
 const OPERATIONS: &str = "kruise.io/pub-protect-operations";
 const TOTAL: &str = "pub.kruise.io/protect-total-replicas";
 
@@ -36,6 +42,10 @@ pub struct BudgetSettings {
     pub exempt_users: Vec<String>,
     /// Whether requests pass while levee does not answer.
     pub admits_when_down: bool,
+    /// Whether a replacement is started before an eviction that finds no room.
+    pub surge: bool,
+    /// How long a drain is held at most.
+    pub deadline: Option<Duration>,
     /// What is wrong with the budget, if anything. The other fields then hold their best reading.
     pub fault: Option<String>,
 }
@@ -151,6 +161,8 @@ impl BudgetSettings {
         let exempt_users = faults.annotation(annotations, EXEMPT_USERS, users);
         let admits_when_down =
             faults.annotation(annotations, WHEN_DOWN, |what| either(what, "refuse", "admit"));
+        let surge = faults.annotation(annotations, SURGE, |surge| either(surge, "false", "true"));
+        let deadline = faults.annotation(annotations, DEADLINE, |text| text::seconds(&text.to_lowercase()));
         for key in
             annotations.keys().filter(|key| key.starts_with("levee.dev/") && !KNOWN.contains(&key.as_str()))
         {
@@ -170,6 +182,8 @@ impl BudgetSettings {
             frees_rollouts: frees_rollouts.unwrap_or(false),
             exempt_users: exempt_users.unwrap_or_default(),
             admits_when_down: admits_when_down.unwrap_or(false),
+            surge: surge.unwrap_or(false),
+            deadline,
             fault: (!faults.0.is_empty()).then(|| clip(&faults.0.join("; "), 800)),
         }
     }
@@ -181,6 +195,14 @@ impl BudgetSettings {
     /// Whether the budget can refuse anything.
     pub fn enforces(&self) -> bool {
         !self.audit && self.target.is_some()
+    }
+
+    pub fn surges(&self) -> bool {
+        self.surge && self.enforces() && self.operations.contains(&Operation::Evict)
+    }
+
+    pub fn needs_nodes(&self) -> bool {
+        self.topology_key.is_some() || self.surge || self.deadline.is_some()
     }
 
     pub fn holds_everyone(&self) -> bool {

@@ -53,6 +53,9 @@ pub struct Status {
     /// What the budget has refused, and what it would have refused in audit mode.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusals: Option<Refusals>,
+    /// With levee.dev/deadline, the pod that was last let go beyond the limit, until it is replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forced: Option<Forced>,
     /// Ready says whether the budget can be counted, and DisruptionAllowed whether it has room.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -71,6 +74,19 @@ pub struct Condition {
     pub message: String,
     /// When status last changed.
     pub last_transition_time: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema, PartialEq, Eq, Hash)]
+#[serde(rename_all = "camelCase")]
+pub struct Forced {
+    /// The pod's name.
+    pub pod: String,
+    /// The pod's UID.
+    pub uid: String,
+    /// When its eviction was admitted.
+    pub time: String,
+    /// How many pods are available once it has been replaced.
+    pub available_after: u32,
 }
 
 /// A summary over all replicas. It leaves out dry runs, and causes that pass within seconds.
@@ -136,7 +152,7 @@ impl Status {
             (self.conditions, self.disrupted_domain) = Default::default();
         }
         if stored.mode.is_none() {
-            (self.mode, self.refusals) = (None, None);
+            (self.mode, self.refusals, self.forced) = (None, None, None);
         }
         if stored.remembered_sizes.is_none()
             && (self.remembered_sizes.is_some() || stored.conditions.is_empty())

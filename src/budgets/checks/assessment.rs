@@ -3,9 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::{
+    Pass,
+    deadline::Deadline,
     disruption::Disruption,
-    judge, pdb,
+    pdb::{self, PdbCause},
     refusal::{Cause, Refusal},
+    relief::Relief,
+    surge, weigh,
 };
 use crate::{
     budgets::{
@@ -42,6 +46,8 @@ pub struct Verdict {
     pub budget: String,
     /// The budget does not hold the request: it only reports, or exempts the caller.
     pub audit: bool,
+    /// It admits the request only because its deadline has passed.
+    pub forced: bool,
     pub refusal: Option<Refusal>,
 }
 
@@ -50,8 +56,13 @@ impl Judgement {
     pub fn refusal(&self) -> Option<&Refusal> {
         let enforced = self.verdicts.iter().filter(|verdict| !verdict.audit);
         let refusals = enforced.filter_map(|verdict| verdict.refusal.as_ref()).chain(&self.pdb);
-        refusals
-            .min_by_key(|Refusal { cause, .. }| (matches!(cause, Cause::Behind(_)), cause.waiting_can_help()))
+        refusals.min_by_key(|refusal| {
+            (
+                matches!(refusal.cause, Cause::Behind(_)),
+                refusal.waiting_can_help(),
+                refusal.relief.is_surging(),
+            )
+        })
     }
 
     /// What budgets in audit mode would have refused.
@@ -90,22 +101,39 @@ pub fn assess(
     if index.terminating || is_torn_down {
         return Assessment::TornDown;
     }
-    let verdicts = budgets().filter(|budget| !has_agreed(budget)).map(|budget| Verdict {
-        budget: budget.name().to_owned(),
-        audit: budget.settings.audit || disruption.is_exempt_from(budget, index),
-        refusal: judge(&Count::new(namespace, budget, view), disruption),
+    let verdicts = budgets().filter(|budget| !has_agreed(budget)).map(|budget| {
+        let weighed = weigh(&Count::new(namespace, budget, view), disruption);
+        Verdict {
+            budget: budget.name().to_owned(),
+            audit: budget.settings.audit || disruption.is_exempt_from(budget, index),
+            forced: weighed == Ok(Pass::Forced),
+            refusal: weighed.err().map(|refusal| *refusal),
+        }
     });
     let verdicts: Vec<_> = verdicts.collect();
-    let asks_pdbs = disruption.operation == Operation::Evict && verdicts.iter().any(|verdict| !verdict.audit);
+    let asks_pdbs = verdicts.iter().any(|verdict| !verdict.audit);
     // The API server itself waits a while for a PDB to be counted.
-    let pdb = asks_pdbs
-        .then(|| pdb::check(index, pod))
-        .flatten()
-        .filter(|cause| !matches!(cause, pdb::PdbCause::Uncounted(_)));
-    Assessment::Judged(Judgement {
-        verdicts,
-        consulted,
-        pdb: pdb.map(|cause| Refusal { budget: None, cause: Cause::Pdb(cause) }),
+    let pdb = asks_pdbs.then(|| by_pdbs(namespace, &view, disruption)).flatten();
+    let pdb = pdb.filter(|refusal| !matches!(refusal.cause, Cause::Pdb(PdbCause::Uncounted(_))));
+    Assessment::Judged(Judgement { verdicts, consulted, pdb })
+}
+
+/// Why the pod's native PodDisruptionBudgets do not let it be evicted.
+pub fn by_pdbs(namespace: &Namespace, view: &View<'_>, disruption: &Disruption) -> Option<Refusal> {
+    let (pod, index) = (&disruption.pod, namespace.index());
+    if disruption.operation != Operation::Evict {
+        return None;
+    }
+    let kept = || pdb::room_kept_for(index, pod).map(|moving| Cause::RoomTaken(moving.name.clone()));
+    let cause = pdb::check(index, pod).map(Cause::Pdb).or_else(kept)?;
+    let has_deadline =
+        |budget: &Budget| budget.settings.deadline.is_some() && budget.covers(pod, index) == Membership::In;
+    let deadline =
+        (view.drain_of(pod).is_on() && namespace.budgets().any(has_deadline)).then_some(Deadline::Powerless);
+    Some(Refusal {
+        budget: None,
+        relief: Relief { surge: surge::after(&cause, namespace, view, disruption), deadline },
+        cause,
     })
 }
 

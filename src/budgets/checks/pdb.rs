@@ -85,3 +85,14 @@ impl fmt::Display for PdbCause {
         }
     }
 }
+
+/// A pod that a surge is moving, and for which the room in `pod`'s PodDisruptionBudget is kept.
+pub fn room_kept_for<'a>(index: &'a Index, pod: &Pod) -> Option<&'a Pod> {
+    index.pods.detached().next().filter(|_| pod.detached().is_none())?;
+    let pdb = index.pdbs.values().find(|pdb| pdb.covers(pod) && pdb.charges_for(pod))?;
+    let mut moving = index
+        .pods
+        .detached()
+        .filter(|other| other.name != pod.name && other.is_available() && pdb.covers(other));
+    moving.nth(usize::try_from(pdb.status?.disruptions_allowed).ok()?.checked_sub(1)?)
+}

@@ -1,10 +1,11 @@
 //! Why a disruption may not happen now. One value feeds the webhook's message, the Event, the log,
 //! `explain` and `drain-check`.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use super::{
     pdb::PdbCause,
+    relief::Relief,
     shortage::{Shortage, pods},
 };
 use crate::budgets::{
@@ -22,6 +23,7 @@ pub struct Refusal {
     /// `None` for a native PodDisruptionBudget, or if levee could not get as far as a budget.
     pub budget: Option<String>,
     pub cause: Cause,
+    pub relief: Relief,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +42,10 @@ pub enum Cause {
         own: Box<str>,
         disrupted: Box<str>,
     },
+    /// The room that there is belongs to this pod, which a surge is moving.
+    RoomTaken(Arc<str>),
+    /// No other pod of its Deployment is available, and a replacement can be started first.
+    LastPod,
     Fault(Fault),
     UnknownMember(HiddenOwner),
     Pdb(PdbCause),
@@ -54,7 +60,12 @@ pub enum Cause {
 
 impl Refusal {
     pub fn trouble(cause: impl fmt::Display) -> Self {
-        Self { budget: None, cause: Cause::Trouble(cause.to_string()) }
+        Cause::Trouble(cause.to_string()).into()
+    }
+
+    /// Whether something is on its way that would end it.
+    pub fn waiting_can_help(&self) -> bool {
+        self.relief.is_coming() || self.cause.waiting_can_help()
     }
 
     /// Who refuses, as `kubectl get` would take it.
@@ -66,6 +77,13 @@ impl Refusal {
     }
 }
 
+/// One that is no single budget's.
+impl From<Cause> for Refusal {
+    fn from(cause: Cause) -> Self {
+        Self { budget: None, cause, relief: Relief::default() }
+    }
+}
+
 impl Cause {
     /// For metrics and logs.
     pub fn label(&self) -> &'static str {
@@ -73,6 +91,8 @@ impl Cause {
             Self::NoRoom { .. } => "exhausted",
             Self::Unhealthy(_) => "unhealthy",
             Self::OtherDomain { .. } => "other_domain",
+            Self::RoomTaken(_) => "room_taken",
+            Self::LastPod => "last_pod",
             Self::Fault(_) => "budget_fault",
             Self::UnknownMember(_) => "owner_unreadable",
             Self::Pdb(_) => "pdb",
@@ -107,18 +127,21 @@ impl Cause {
         }
     }
 
-    /// Whether something is on its way that would end it.
+    /// Whether the pods that it lacks are on their way.
     pub fn waiting_can_help(&self) -> bool {
         !self.is_hopeless() && !self.needs_repair()
     }
 
+    /// Whether it says that the application cannot spare the pod.
+    pub(super) fn is_about_limits(&self) -> bool {
+        self.shortage().is_some() || matches!(self, Self::RoomTaken(_) | Self::LastPod)
+    }
+
     /// Whether there would be no room even once every pod that is just starting is Ready.
     fn needs_repair(&self) -> bool {
-        let sound =
-            |shortage: &Shortage| shortage.counts.size.saturating_sub(shortage.ownerless + shortage.broken);
         match self {
-            Self::NoRoom { shortage, floor, .. } => shortage.broken > 0 && sound(shortage) <= *floor,
-            Self::Unhealthy(shortage) => shortage.broken > 0 && sound(shortage) < shortage.counts.desired,
+            Self::NoRoom { shortage, floor, .. } => shortage.broken > 0 && shortage.sound() <= *floor,
+            Self::Unhealthy(shortage) => shortage.broken > 0 && shortage.sound() < shortage.counts.desired,
             Self::OtherDomain { shortage, .. } => shortage.broken > 0,
             _ => false,
         }
@@ -216,6 +239,8 @@ impl fmt::Display for Refusal {
                 )?;
                 shortage.counts.fmt(f)
             }
+            Cause::RoomTaken(pod) => write!(f, "{budget} keeps its room for {pod}, which is being moved"),
+            Cause::LastPod => write!(f, "{budget} keeps the last available pod of its Deployment"),
             Cause::Fault(fault) => write!(f, "{budget} allows nothing, because {fault}"),
             Cause::UnknownMember(hidden) => write!(f, "{budget} may cover this pod, but {hidden}"),
             Cause::Pdb(cause) => write!(f, "a native disruption budget is in the way: {cause}"),
@@ -228,7 +253,11 @@ impl fmt::Display for Refusal {
                 write!(f, "levee cannot check {budget} just now: {cause}")
             }
         }?;
-        write!(f, ". {}", self.cause.outlook())?;
+        let is_moot = self.relief.is_surging() || (self.relief.is_coming() && self.cause.is_hopeless());
+        if !is_moot {
+            write!(f, ". {}", self.cause.outlook())?;
+        }
+        self.relief.fmt(f)?;
         match self.cause.shortage().and_then(|shortage| shortage.recount.as_ref()) {
             Some(command) => write!(f, ". If pods were removed for good, run `{command}`"),
             None => Ok(()),

@@ -67,6 +67,11 @@ impl Shortage {
         }
     }
 
+    /// How many pods are available once all those that are on their way have come.
+    pub fn sound(&self) -> u32 {
+        self.counts.size.saturating_sub(self.ownerless + self.broken)
+    }
+
     /// The pods whose return would help.
     pub fn awaited(&self) -> String {
         let mut awaited = self.named.clone();

@@ -9,6 +9,8 @@ pub enum Fault {
     Invalid(String),
     SizeUnreadable(OwnerName, Failure),
     DomainNotStored,
+    /// This setting needs fields of the status that the installed CRD prunes.
+    NotStored(&'static str),
 }
 
 impl Fault {
@@ -18,6 +20,7 @@ impl Fault {
             Self::Invalid(_) => "InvalidBudget",
             Self::SizeUnreadable(..) => "SizeUnreadable",
             Self::DomainNotStored => "TopologyUnsupported",
+            Self::NotStored(_) => "SettingUnsupported",
         }
     }
 }
@@ -27,6 +30,11 @@ impl fmt::Display for Fault {
         match self {
             Self::Invalid(fault) => write!(f, "the budget is invalid: {fault}"),
             Self::SizeUnreadable(owner, cause) => write!(f, "levee cannot read the size of {owner}: {cause}"),
+            Self::NotStored(setting) => write!(
+                f,
+                "{setting} needs fields of the status that the installed CRD prunes; \
+                 apply the CRD from `levee crds` and restart levee, or remove the annotation"
+            ),
             Self::DomainNotStored => f.write_str(
                 "levee.dev/topology-key needs status.disruptedDomain, which the installed CRD prunes; \
                  apply the CRD from `levee crds` and restart levee, or remove the annotation",

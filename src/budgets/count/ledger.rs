@@ -27,16 +27,22 @@ const RECHECK: Duration = Duration::from_secs(2);
 /// period, has none to make.
 const RESTART_LIMIT: Duration = Duration::from_secs(300);
 
-/// How long a reservation waits for its disruption to show.
+/// How long a reservation waits for its disruption to show, and a surge for its new pod.
 #[derive(Clone, Copy, Debug)]
 pub struct Lapses {
     pub removal: Duration,
     pub update: Duration,
+    /// How long a detached pod waits for its replacement, and then before it is tried again.
+    pub surge: Duration,
 }
 
 impl Default for Lapses {
     fn default() -> Self {
-        Self { removal: Duration::from_secs(20), update: Duration::from_secs(10) }
+        Self {
+            removal: Duration::from_secs(20),
+            update: Duration::from_secs(10),
+            surge: Duration::from_secs(600),
+        }
     }
 }
 

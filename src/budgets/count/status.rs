@@ -50,6 +50,7 @@ impl Count<'_> {
             unreadable_owners: self.unreadable_owners(),
             mode: Some(self.budget.settings.mode().to_owned()),
             refusals: stored.and_then(|stored| stored.refusals.clone()),
+            forced: self.forced.clone(),
             conditions: self.conditions(),
             ..Status::default()
         };

@@ -5,7 +5,11 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use super::ledger::Lapses;
-use crate::budgets::index::Nodes;
+use crate::budgets::index::{
+    Nodes,
+    node::{Drain, Drains},
+    pod::Pod,
+};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
@@ -31,12 +35,29 @@ pub struct View<'a> {
     pub lapses: Lapses,
     /// `None` until nodes have been listed.
     pub nodes: Option<&'a Nodes>,
+    pub drains: Option<&'a Drains>,
+    /// As far as this replica knows, levee may write to pods.
+    pub has_remedies: bool,
 }
 
 impl<'a> View<'a> {
     /// That of a leader whose watches have missed nothing.
     pub fn complete(now: Now, nodes: Option<&'a Nodes>) -> Self {
         let lapses = Lapses::default();
-        Self { now, position: u64::MAX, listing: None, stale: false, leader: true, lapses, nodes }
+        Self {
+            now,
+            position: u64::MAX,
+            listing: None,
+            stale: false,
+            leader: true,
+            lapses,
+            nodes,
+            drains: None,
+            has_remedies: true,
+        }
+    }
+
+    pub fn drain_of(&self, pod: &Pod) -> Drain {
+        self.drains.and_then(|drains| drains.get(&*pod.node)).copied().unwrap_or_default()
     }
 }

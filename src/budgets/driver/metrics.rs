@@ -27,6 +27,7 @@ pub struct BudgetMetrics {
     refusals: Family<[(&'static str, String); 3], Counter>,
     /// The budgets that have a series in `refusals`.
     refusing: Mutex<BTreeSet<Key>>,
+    pub forced: Counter,
     pub lapsed: Counter,
     pub stale: Gauge,
     per_budget: [PerBudget; 5],
@@ -50,6 +51,7 @@ impl BudgetMetrics {
             refusals: metrics
                 .add("budget_refusals", "Requests that a budget refused, or would have in audit mode"),
             refusing: Mutex::default(),
+            forced: metrics.add("budget_forced", "Evictions that a deadline let through beyond the limit"),
             lapsed: metrics.add("budget_lapses", "Admitted deletes and evictions that never happened"),
             stale: metrics
                 .add("budget_view_stale", "1 while this replica refuses because a watch is cut off"),
@@ -72,7 +74,9 @@ impl BudgetMetrics {
             Remedy::Mark { condition, .. } if condition.status == "True" => "record",
             Remedy::Mark { .. } => "wake",
             Remedy::Unblock(Wedge::AbandonedSet { .. }) => "scale_down",
-            Remedy::Unblock(Wedge::BrokenPod(_)) => "evict",
+            Remedy::Unblock(Wedge::BrokenPod(_)) | Remedy::FinishSurge(_) => "evict",
+            Remedy::Detach { .. } => "detach",
+            Remedy::Reattach { .. } => "reattach",
         };
         let result = match outcome {
             Outcome::Done(_) => "done",

@@ -15,12 +15,13 @@ use kube::api::Patch;
 use tokio::time::sleep_until;
 use tracing::{debug, info, warn};
 
-use super::{CALL_LIMIT, Driver, State};
+use super::{CALL_LIMIT, Driver, State, surroundings};
 use crate::{
     budgets::{
-        api::Owner,
+        api::{Owner, surge::SurgePatch},
         index::{kinds::REPLICA_SETS, wedge::Wedge},
         remedies::{Outcome, Remedies, Remedy},
+        replica::io::Input,
     },
     runtime::{
         client::{ApiError, within},
@@ -67,28 +68,55 @@ impl Driver {
         }
     }
 
-    async fn apply_all(&self, namespace: String, batch: Vec<Remedy>) {
+    async fn apply_all(self: &Arc<Self>, namespace: String, batch: Vec<Remedy>) {
         let mut outcomes = Vec::new();
         for remedy in batch {
             let result = within(CALL_LIMIT, self.apply(&namespace, &remedy)).await;
+            if let Ok((_, Some((reason, note)))) = &result {
+                self.tell(&namespace, remedy.object(), reason, note);
+            }
             let outcome = match &result {
-                Ok(written) => Outcome::Done(version_number(&written.metadata.resource_version)),
+                Ok((written, _)) => Outcome::Done(version_number(&written.metadata.resource_version)),
                 Err(error) if error.is_forbidden() => Outcome::Denied,
                 Err(error) if error.is_transient() => Outcome::Failed,
                 Err(_) => Outcome::Declined,
             };
-            self.report(&namespace, &remedy, outcome, result.err());
+            self.metrics.count_remedy(&remedy, outcome);
+            let object = remedy.object().name.to_string();
+            match result.err() {
+                Some(error)
+                    if outcome == Outcome::Declined || (outcome == Outcome::Denied && self.cannot_wake()) =>
+                {
+                    debug!(namespace, object, %error, "cannot record or end a wait");
+                }
+                Some(error) => warn!(namespace, object, %error, "cannot record or end a wait"),
+                None => {}
+            }
             outcomes.push((remedy, outcome));
         }
-        self.state.lock().remedies.done(&namespace, &outcomes, self.now());
+        let state = &mut *self.state.lock();
+        state.remedies.done(&namespace, &outcomes, self.now());
+        let has_remedies = !state.remedies.is_denied();
+        self.step_locked(state, Input::HasRemedies(has_remedies));
     }
 
-    /// Each write names the UID, so that it never reaches a namesake.
-    async fn apply(&self, namespace: &str, remedy: &Remedy) -> Result<MetaOnly, ApiError> {
-        let client = &self.context.client;
-        let pods = PODS.preferred().api(client, namespace);
-        match remedy {
-            Remedy::Mark { pod: Owner { name, uid }, condition } => {
+    /// Returns what was written, and the reason and note of an Event about it. Each write names a UID or
+    /// a version, so that it never reaches a namesake.
+    async fn apply(
+        &self,
+        namespace: &str,
+        remedy: &Remedy,
+    ) -> Result<(MetaOnly, Option<(&'static str, String)>), ApiError> {
+        let (client, Owner { name, uid }) = (&self.context.client, remedy.object());
+        let (pods, name) = (PODS.preferred().api(client, namespace), &*name.name);
+        let unblocked = |step: &str| {
+            let note = format!(
+                "levee {step}: its controller would have, had a budget not refused an earlier delete"
+            );
+            Some(("RolloutUnblocked", note))
+        };
+        Ok(match remedy {
+            Remedy::Mark { condition, .. } => {
                 let patch = Pod {
                     metadata: ObjectMeta { uid: Some(uid.to_string()), ..Default::default() },
                     status: Some(PodStatus {
@@ -97,69 +125,78 @@ impl Driver {
                     }),
                     spec: None,
                 };
-                pods.patch_subresource("status", &name.name, &Patch::Strategic(patch)).await
+                (pods.patch_subresource("status", name, &Patch::Strategic(patch)).await?, None)
             }
-            Remedy::Unblock(Wedge::AbandonedSet { set: Owner { name, uid }, wanted, available }) => {
-                let replicas = PointerBuf::from_tokens(["spec", "replicas"]);
-                let patch = json_patch::Patch(vec![
-                    PatchOperation::Test(TestOperation {
-                        path: PointerBuf::from_tokens(["metadata", "uid"]),
-                        value: (**uid).into(),
-                    }),
-                    PatchOperation::Test(TestOperation { path: replicas.clone(), value: (*wanted).into() }),
-                    PatchOperation::Replace(ReplaceOperation { path: replicas, value: (*available).into() }),
-                ]);
+            Remedy::Unblock(Wedge::AbandonedSet { wanted, available, .. }) => {
                 let sets = REPLICA_SETS.preferred().api(client, namespace);
-                sets.patch_subresource("scale", &name.name, &Patch::<()>::Json(patch)).await
+                let scaled =
+                    sets.patch_subresource("scale", name, &rescale(uid, *wanted, *available)).await?;
+                (scaled, unblocked(&format!("scaled this abandoned ReplicaSet from {wanted} to {available}")))
             }
-            Remedy::Unblock(Wedge::BrokenPod(Owner { name, uid })) => {
-                let preconditions =
-                    Some(Preconditions { uid: Some(uid.to_string()), resource_version: None });
-                let eviction = Eviction {
-                    metadata: ObjectMeta { name: Some(name.name.to_string()), ..Default::default() },
-                    delete_options: Some(DeleteOptions { preconditions, ..Default::default() }),
+            Remedy::Unblock(Wedge::BrokenPod(_)) => {
+                let evicted = pods.create_subresource("eviction", name, &eviction(name, uid)).await?;
+                (evicted, unblocked("evicted this outdated pod, which was not Ready"))
+            }
+            Remedy::Detach { version, deployment, state, .. } => {
+                let obstacle = match surroundings::read(client, namespace, name).await {
+                    Err(error) if error.is_forbidden() => {
+                        Some("it may not read Services, NetworkPolicies and claims".to_owned())
+                    }
+                    read => read?.obstacle(),
                 };
-                pods.create_subresource("eviction", &name.name, &eviction).await
-            }
-        }
-    }
-
-    fn report(&self, namespace: &str, remedy: &Remedy, outcome: Outcome, error: Option<ApiError>) {
-        self.metrics.count_remedy(remedy, outcome);
-        match (remedy, error) {
-            (Remedy::Mark { .. }, None) => {}
-            (Remedy::Mark { pod, .. }, Some(error))
-                if outcome == Outcome::Declined || (outcome == Outcome::Denied && self.cannot_wake()) =>
-            {
-                debug!(namespace, pod = &*pod.name.name, %error, "cannot record a wait");
-            }
-            (Remedy::Mark { pod, .. }, Some(error)) => {
-                warn!(namespace, pod = &*pod.name.name, %error, "cannot record a wait, so its caller will not be woken");
-            }
-            (Remedy::Unblock(wedge), Some(error)) => {
-                warn!(namespace, object = %wedge.object().name, %error, "cannot unblock a rollout");
-            }
-            (Remedy::Unblock(wedge), None) => {
-                let Owner { name, uid } = wedge.object();
-                let (kind, note) = match wedge {
-                    Wedge::AbandonedSet { wanted, available, .. } => (
-                        REPLICA_SETS,
-                        format!("scaled this abandoned ReplicaSet from {wanted} to {available}"),
+                let (patch, event) = match obstacle {
+                    Some(why) => (
+                        SurgePatch::end(*version, state.since, &why),
+                        ("SurgeDeclined", format!("levee starts no replacement first: {why}")),
                     ),
-                    Wedge::BrokenPod(_) => {
-                        (PODS, "evicted this outdated pod, which was not Ready".to_owned())
+                    None => {
+                        let note = format!(
+                            "levee took this pod from {}, which now starts its replacement",
+                            state.replica_set.name
+                        );
+                        (SurgePatch::detach(*version, deployment, state), ("SurgeStarted", note))
                     }
                 };
-                let note = format!(
-                    "levee {note}: its controller would have, had a budget not refused an earlier delete"
-                );
-                info!(namespace, object = %name, note, "unblocked a rollout");
-                self.context.events.normal(
-                    kind.preferred().reference(namespace, &name.name, uid),
-                    "RolloutUnblocked",
-                    &note,
-                );
+                (pods.patch(name, &Patch::Strategic(patch)).await?, Some(event))
             }
-        }
+            Remedy::Reattach { patch, why, .. } => (
+                pods.patch(name, &Patch::Strategic(patch)).await?,
+                Some(("SurgeEnded", format!("levee put this pod back: {why}"))),
+            ),
+            Remedy::FinishSurge(_) => {
+                let note =
+                    "levee evicted this pod, since it has been replaced and nobody asked again".to_owned();
+                (
+                    pods.create_subresource("eviction", name, &eviction(name, uid)).await?,
+                    Some(("SurgeFinished", note)),
+                )
+            }
+        })
+    }
+
+    fn tell(&self, namespace: &str, Owner { name, uid }: &Owner, reason: &'static str, note: &str) {
+        info!(namespace, object = %name, reason, note, "applied a remedy");
+        let kind = name.watched_kind().unwrap_or(PODS);
+        self.context.events.normal(kind.preferred().reference(namespace, &name.name, uid), reason, note);
+    }
+}
+
+fn rescale(uid: &str, from: u32, to: u32) -> Patch<()> {
+    let replicas = PointerBuf::from_tokens(["spec", "replicas"]);
+    Patch::Json(json_patch::Patch(vec![
+        PatchOperation::Test(TestOperation {
+            path: PointerBuf::from_tokens(["metadata", "uid"]),
+            value: uid.into(),
+        }),
+        PatchOperation::Test(TestOperation { path: replicas.clone(), value: from.into() }),
+        PatchOperation::Replace(ReplaceOperation { path: replicas, value: to.into() }),
+    ]))
+}
+
+fn eviction(name: &str, uid: &str) -> Eviction {
+    let preconditions = Some(Preconditions { uid: Some(uid.to_owned()), resource_version: None });
+    Eviction {
+        metadata: ObjectMeta { name: Some(name.to_owned()), ..Default::default() },
+        delete_options: Some(DeleteOptions { preconditions, ..Default::default() }),
     }
 }

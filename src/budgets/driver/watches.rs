@@ -25,7 +25,7 @@ impl Driver {
     pub(super) async fn watch(self: Arc<Self>, kind: Kind, relist: Arc<Notify>) {
         // Two proofs in a row can be missed before the view counts as stale.
         let source = Source::new(kind).renewed_every(self.config.stale_after / 3);
-        let source = if matches!(kind, NAMESPACES | NODES) { source.metadata_only() } else { source };
+        let source = if kind == NAMESPACES { source.metadata_only() } else { source };
         let watch = Watch::new(&self.context, source);
         loop {
             tokio::select! {
@@ -37,14 +37,13 @@ impl Driver {
 
     async fn follow_kind(self: &Arc<Self>, watch: &Watch, kind: Kind) {
         let namespace = |MetaOnly { metadata }| Object::Namespace { terminating: metadata.is_terminating() };
-        let node = |MetaOnly { metadata }| Object::Node((&metadata.labels).into());
         let workload = |object: WorkloadObject| Object::Workload(object.reduce(kind));
         match kind {
             BUDGETS => self.follow(watch, kind, None, Object::Budget).await,
             PODS => self.follow(watch, kind, Some(Pod::from_protobuf), Object::Pod).await,
             PDBS => self.follow(watch, kind, None, Object::Pdb).await,
             NAMESPACES => self.follow(watch, kind, None, namespace).await,
-            NODES => self.follow(watch, kind, None, node).await,
+            NODES => self.follow(watch, kind, None, Object::Node).await,
             _ => self.follow(watch, kind, None, workload).await,
         }
     }

@@ -84,6 +84,15 @@ impl Owners {
         self.sets.get(owner).into_iter().flatten()
     }
 
+    /// The sets of one watched Deployment, each with its size, from the oldest revision to the newest.
+    pub fn revisions_of(&self, deployment: &Owner) -> Vec<(&Owner, u32)> {
+        let sets = self.sets_of(&deployment.name).filter_map(|name| {
+            let set = self.link(name).found().filter(|set| set.owner.as_ref() == Some(deployment))?;
+            Some((set.rollout.revision, name, set.size.number()?))
+        });
+        BTreeSet::from_iter(sets).into_iter().map(|(_, name, size)| (name, size)).collect()
+    }
+
     /// Stores what a watch shows, which replaces any lookup of that name.
     pub fn set_watched(&mut self, name: &OwnerName, new: Option<Workload>) {
         self.looked_up.retain(|owner, _| owner.name != *name);

@@ -45,6 +45,10 @@ impl Pdb {
         self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
     }
 
+    pub fn mentions(&self, key: &str) -> bool {
+        self.selector.as_ref().is_some_and(|selector| selector.mentions(key))
+    }
+
     /// Whether evicting `pod`, which it covers, takes one of its allowed disruptions.
     pub fn charges_for(&self, pod: &Pod) -> bool {
         let is_met =

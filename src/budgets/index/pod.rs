@@ -16,9 +16,15 @@ use self::{
     conditions::Condition,
     scheduling::{Affinity, Needs, Taint},
 };
+use super::kinds::{DEPLOYMENTS, REPLICA_SETS};
 use crate::{
-    budgets::api::{Owner, pending::Pending},
+    budgets::api::{
+        Owner, OwnerName,
+        pending::Pending,
+        surge::{Detached, SURGE_STATE, SurgeState},
+    },
     runtime::{
+        discovery::PODS,
         meta::{Meta, null_as_default, version_number},
         selector::PackedLabels,
     },
@@ -49,6 +55,7 @@ pub struct Pod {
     pub ailment: Option<Ailment>,
     /// A disruption of it that was refused, and is waiting.
     pub pending: Option<Box<Pending>>,
+    pub surge: Option<Box<SurgeState>>,
     /// It has a label that declares it unavailable.
     pub withdrawn: bool,
     pub no_protect: bool,
@@ -86,6 +93,10 @@ pub enum State {
 }
 
 impl Pod {
+    pub fn reference(&self) -> Owner {
+        Owner { name: OwnerName::of(PODS, &self.name), uid: self.uid.clone() }
+    }
+
     pub fn is_active(&self) -> bool {
         !matches!(self.state, State::Finished | State::Terminating)
     }
@@ -93,6 +104,13 @@ impl Pod {
     /// As far as the pod itself shows. A reservation can still make it unavailable.
     pub fn is_available(&self) -> bool {
         self.state == State::Ready && !self.withdrawn
+    }
+
+    /// A copy of the annotation on any other pod means nothing.
+    pub fn detached(&self) -> Option<&Detached> {
+        let SurgeState::Detached(detached) = self.surge.as_deref()? else { return None };
+        let is_loose = self.owner.as_ref().is_none_or(|owner| owner.name.is_a(DEPLOYMENTS));
+        (is_loose && detached.replica_set.name.is_a(REPLICA_SETS)).then_some(detached)
     }
 
     /// Why the pod itself is not available, in a few words.
@@ -337,6 +355,7 @@ impl PodObject {
             state_since: self.state_since().map_or(0, Timestamp::as_second),
             ailment: self.ailment(),
             pending: self.pending().map(Box::new),
+            surge: meta.annotation(SURGE_STATE).and_then(|state| serde_json::from_str(state).ok()),
             withdrawn: meta.labels.keys().any(|key| key.starts_with(UNAVAILABLE_PREFIX)),
             no_protect: meta.annotation(NO_PROTECT).is_some_and(|value| {
                 NO_PROTECT_VALUES.iter().any(|yes| value.trim().eq_ignore_ascii_case(yes))

@@ -16,6 +16,8 @@ pub struct Pods {
     by_owner: BTreeMap<Arc<Owner>, Owned>,
     /// The names of those with a disruption pending, unless they are terminating.
     waiting: BTreeSet<Arc<str>>,
+    /// Likewise those that a surge has taken from their ReplicaSet.
+    detached: BTreeSet<Arc<str>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -41,6 +43,15 @@ impl Pods {
         self.waiting.iter().filter_map(|name| self.get(name))
     }
 
+    pub fn detached(&self) -> impl Iterator<Item = &Pod> {
+        self.detached.iter().filter_map(|name| self.get(name))
+    }
+
+    /// Whether any is waiting or detached.
+    pub fn need_remedies(&self) -> bool {
+        !(self.waiting.is_empty() && self.detached.is_empty())
+    }
+
     /// The direct owners that have pods.
     pub fn owners(&self) -> impl Iterator<Item = &Owner> {
         self.by_owner.keys().map(Arc::as_ref)
@@ -63,6 +74,7 @@ impl Pods {
     pub fn set(&mut self, name: &str, new: Option<Pod>) -> Option<Box<Pod>> {
         let old = self.by_name.remove(name);
         self.waiting.remove(name);
+        self.detached.remove(name);
         if let Some(old) = &old
             && let Some(owner) = &old.owner
             && let Some(owned) = self.by_owner.get_mut(owner)
@@ -82,8 +94,9 @@ impl Pods {
                 owned.names.insert(pod.name.clone());
                 owned.active += u32::from(pod.is_active());
             }
-            if pod.pending.is_some() && pod.state != State::Terminating {
-                self.waiting.insert(pod.name.clone());
+            if pod.state != State::Terminating {
+                self.waiting.extend(pod.pending.as_ref().map(|_| pod.name.clone()));
+                self.detached.extend(pod.detached().map(|_| pod.name.clone()));
             }
             self.by_name.insert(pod.name.clone(), Box::new(pod));
         }

@@ -9,11 +9,7 @@ use super::{
     pod::{Pod, digest},
     workload::Workload,
 };
-use crate::{
-    budgets::api::Owner,
-    budgets::api::OwnerName,
-    runtime::{discovery::PODS, selector::Labels},
-};
+use crate::{budgets::api::Owner, runtime::selector::Labels};
 
 /// The step that the controller would have taken, had its delete passed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,22 +43,17 @@ impl Wedge {
 
 fn abandoned_set(refused: &Owner, parent: &Owner, index: &Index) -> Option<Wedge> {
     index.owners.link(parent).found().filter(|found| parent.name.is_a(DEPLOYMENTS) && found.rollout.rolls)?;
-    let sets = index.owners.sets_of(&parent.name).filter_map(|name| {
-        let set = index.owners.link(name).found().filter(|set| set.owner.as_ref() == Some(parent))?;
-        Some((set.rollout.revision, name, set.size.number()?))
-    });
-    let mut old = Vec::from_iter(sets);
-    old.sort_unstable();
-    let (_, newest, newest_wants) = old.pop()?;
-    old.retain(|(_, _, wanted)| *wanted > 0);
-    let (_, _, refused_wants) = *old.iter().find(|(_, set, _)| *set == refused).filter(|_| old.len() > 1)?;
+    let mut old = index.owners.revisions_of(parent);
+    let (newest, newest_wants) = old.pop()?;
+    old.retain(|(_, wanted)| *wanted > 0);
+    let (_, refused_wants) = *old.iter().find(|(set, _)| *set == refused).filter(|_| old.len() > 1)?;
 
     let available = |set: &Owner| index.pods.of(set).filter(|pod| pod.is_available()).count() as u32;
     // Pods that the newest set is still starting may make the room.
     if available(refused) <= refused_wants || available(newest) < newest_wants {
         return None;
     }
-    old.into_iter().find_map(|(_, set, wanted)| {
+    old.into_iter().find_map(|(set, wanted)| {
         let available = available(set);
         (available < wanted).then(|| Wedge::AbandonedSet { set: set.clone(), wanted, available })
     })
@@ -82,5 +73,5 @@ fn broken_pod(refused: &Pod, owner: &Owner, workload: &Workload, index: &Index) 
             && is_outdated(pod)
             && ordinal(pod).is_some_and(|ordinal| to_come.contains(&ordinal))
     })?;
-    Some(Wedge::BrokenPod(Owner { name: OwnerName::of(PODS, &broken.name), uid: broken.uid.clone() }))
+    Some(Wedge::BrokenPod(broken.reference()))
 }

@@ -41,8 +41,8 @@ pub struct Workload {
 pub struct Rollout {
     /// Its strategy is a rolling update, and it is not paused.
     pub rolls: bool,
-    /// It may start a new pod before it stops an old one.
-    pub surges: bool,
+    /// How many new pods it may start before it stops an old one.
+    pub max_surge: u32,
     /// A ReplicaSet's revision number, or a digest of the revision that a StatefulSet rolls to. Zero
     /// if it is not known.
     pub revision: u32,
@@ -215,15 +215,18 @@ impl WorkloadObject {
                 .and_then(|n| n.parse().ok())
                 .unwrap_or(0),
         };
-        let surges = match &strategy.rolling_update.max_surge {
-            Some(IntOrString::Int(pods)) => *pods > 0,
-            Some(IntOrString::String(percent)) => !percent.trim_matches(['0', '%']).is_empty(),
-            None => false,
+        let max_surge = match &strategy.rolling_update.max_surge {
+            Some(IntOrString::Int(pods)) => (*pods).try_into().unwrap_or(0),
+            Some(IntOrString::String(percent)) => {
+                let percent: u32 = percent.trim_end_matches('%').parse().unwrap_or(0);
+                percent.saturating_mul(self.spec.replicas.unwrap_or(1).max(1)).div_ceil(100)
+            }
+            None => 0,
         };
         let rolls = strategy.r#type == "RollingUpdate" && !paused;
         Rollout {
             rolls,
-            surges,
+            max_surge,
             revision,
             first_ordinal: ordinals.start,
             partition: strategy.rolling_update.partition,

@@ -244,7 +244,7 @@ impl Explainer<'_> {
                 _ if is_doubtful(refusal) => self.doubt(refusal),
                 _ => refusal.to_string(),
             },
-            waiting_can_help: refusal.cause.waiting_can_help(),
+            waiting_can_help: refusal.waiting_can_help(),
         };
         let failure = unanswered.then(|| Refused {
             by: Vec::new(),
@@ -328,6 +328,11 @@ fn remedy(snapshot: &Snapshot, refusal: &Refusal) -> String {
     let (who, cause) = (refusal.names().join(" "), &refusal.cause);
     let edit = format!("kubectl edit -n {} {who}", snapshot.namespace.name);
     match cause {
+        _ if refusal.relief.is_surging() => {
+            "Evict the pod, and again once its replacement is Ready; a drain does both".into()
+        }
+        Cause::LastPod => "Wait for another pod of its Deployment to be Ready".into(),
+        Cause::RoomTaken(pod) => format!("Wait until {pod} has been moved"),
         Cause::NoRoom { shortage, limit, floor } if shortage.counts.size <= *floor => {
             let total =
                 refusal.budget.as_ref().and_then(|name| snapshot.namespace.budget(name)?.settings.total);

@@ -11,10 +11,9 @@ use super::{outage::UNJUDGED, probe::Presence};
 use crate::budgets::{
     api::{Need, Operation, Owner, OwnerName, POLICY_LABEL, settings::Limit},
     checks::{
-        assessment::{Assessment, assess},
+        assessment::{Assessment, assess, by_pdbs},
         disruption::Disruption,
-        pdb,
-        refusal::{Cause, Refusal},
+        refusal::Refusal,
     },
     count::{
         Count,
@@ -179,8 +178,8 @@ impl Snapshot {
         let mut ruling = Ruling { unanswered: self.fails(pod, operation, cluster), ..Ruling::default() };
         let unreached =
             cluster.out_of_reach(&self.namespace.name).filter(|_| self.budgets_over(pod).next().is_some());
-        match assess(&mut self.namespace, &Disruption::new(operation, pod.clone()), cluster.view(), |_| false)
-        {
+        let disruption = Disruption::new(operation, pod.clone());
+        match assess(&mut self.namespace, &disruption, cluster.view(), |_| false) {
             _ if ruling.unanswered => {}
             _ if unreached.is_some() => ruling.exemption = unreached,
             Assessment::Unguarded => ruling.exemption = Some(self.why_unguarded(pod, operation)),
@@ -195,9 +194,7 @@ impl Snapshot {
                 ruling.refusals.extend(enforced.filter_map(|verdict| verdict.refusal));
             }
         }
-        let native =
-            (operation == Operation::Evict).then(|| pdb::check(self.namespace.index(), pod)).flatten();
-        ruling.refusals.extend(native.map(|cause| Refusal { budget: None, cause: Cause::Pdb(cause) }));
+        ruling.refusals.extend(by_pdbs(&self.namespace, &cluster.view(), &disruption));
         ruling.refusals.sort_by_key(|refusal| !refusal.cause.is_hopeless());
         ruling
     }

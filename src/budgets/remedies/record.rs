@@ -97,12 +97,15 @@ impl Ask {
     fn plan(&mut self, pod: &Pod, now: Now, plan: &mut Plan) -> bool {
         self.unrecorded.take_if(|refused| pod.version > *refused && stands_for(pod, &self.pending));
         let mut pending = self.pending.clone();
+        // A deadline's clock runs on, unless the record was neither a drain's nor a rollout's.
+        if let Some(recorded) = pod.pending.as_deref().filter(|recorded| {
+            Urgency::of(recorded, pod) != Urgency::Other || recorded.operation == pending.operation
+        }) {
+            pending.since = recorded.since;
+        }
         let due = match pod.pending.as_deref() {
             _ if self.unrecorded.is_some() => self.quiet_until,
             Some(recorded) if between(recorded.asked, pending.asked) >= SLACK => {
-                if recorded.operation == pending.operation {
-                    pending.since = recorded.since;
-                }
                 now.steady + PATIENCE.saturating_sub(between(recorded.asked, now.wall))
             }
             _ if now.steady < self.quiet_until => {

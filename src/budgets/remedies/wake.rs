@@ -8,8 +8,13 @@ use super::{
 };
 use crate::{
     budgets::{
-        api::pending::{Ending, Pending},
-        checks::{assessment::Assessment, caller::Caller, disruption::Disruption},
+        api::{
+            Operation,
+            pending::{Ending, Pending},
+        },
+        checks::{
+            assessment::Assessment, caller::Caller, disruption::Disruption, refusal::Refusal, surge::Surge,
+        },
         count::view::Now,
         index::{pod::Pod, wedge::Wedge},
         replica::Replica,
@@ -17,69 +22,99 @@ use crate::{
     runtime::time::between,
 };
 
-/// Between two attempts on one wedge.
-pub const UNBLOCK_PAUSE: Duration = Duration::from_secs(5);
 /// A StatefulSet's outdated pod gets this long to turn Ready by itself, once the rollout waits for it.
 const START_GRACE: Duration = Duration::from_secs(10);
 
+/// What a request would meet.
+pub(super) enum Outlook {
+    Passes,
+    Refused(Box<Refusal>),
+    /// An owner has to be read first, or it passes only by a deadline, whose clock must run on.
+    Open,
+}
+
+impl From<Assessment> for Outlook {
+    fn from(assessment: Assessment) -> Self {
+        match assessment {
+            Assessment::Unguarded | Assessment::TornDown => Self::Passes,
+            Assessment::LookUp(_) => Self::Open,
+            Assessment::Judged(judgement) => match judgement.refusal() {
+                Some(refusal) => Self::Refused(Box::new(refusal.clone())),
+                None if judgement.verdicts.iter().any(|verdict| verdict.forced && !verdict.audit) => {
+                    Self::Open
+                }
+                None => Self::Passes,
+            },
+        }
+    }
+}
+
 impl Waits {
     pub(super) fn plan_wakes(&mut self, name: &str, replica: &mut Replica, now: Now, plan: &mut Plan) {
-        let view = replica.view(now);
-        let Some(namespace) =
-            replica.namespaces().get(name).filter(|_| view.leader && !view.stale && view.listing.is_none())
-        else {
-            return;
-        };
-        let waiting: Vec<Pod> =
-            namespace.index().pods.waiting().filter(|pod| !self.is_behind(pod)).cloned().collect();
-        self.unblocked.retain(|_, until| now.steady < *until);
+        let Some(namespace) = replica.namespaces().get(name) else { return };
+        let waiting: Vec<Pod> = namespace
+            .index()
+            .pods
+            .waiting()
+            .filter(|pod| !self.is_behind(pod) && !plan.touches(pod))
+            .cloned()
+            .collect();
         let (mut woken, mut wedges) = (BTreeSet::new(), Vec::new());
         for pod in waiting {
             let Some(pending) = pod.pending.clone() else { continue };
             let urgency = Urgency::of(&pending, &pod);
-            let left = (PATIENCE + SLACK).saturating_sub(between(pending.asked, now.wall));
             plan.looked_at += 1;
             // One change wakes a controller for all its pods, and it may use up the room at once.
             if urgency == Urgency::OwnController && woken.contains(&pod.owner) {
                 continue;
             }
+            let drain = replica.view(now).drain_of(&pod);
+            let is_called_off = pending.operation == Operation::Evict
+                && !drain.is_on()
+                && between(pending.asked, drain.since) >= Duration::from_secs(1);
+            let left = (PATIENCE + SLACK).saturating_sub(between(pending.asked, now.wall));
             let disruption = Disruption::new(pending.operation, pod).by(Caller::named(&pending.caller));
-            let (passes, wedge) = outlook(replica.rehearse(name, &disruption, now));
-            if passes || left.is_zero() {
-                let ending = if passes { Ending::Allowed } else { Ending::Abandoned };
-                woken.extend((urgency == Urgency::OwnController).then(|| disruption.pod.owner.clone()));
-                plan.mark(urgency, &disruption.pod, pending.ended(ending, now.wall));
-                continue;
-            }
-            plan.again_at(now.steady + left);
-            if let Some(wedge) = wedge.filter(|wedge| !wedges.contains(wedge)) {
-                wedges.push(wedge.clone());
-                self.plan_unblock(wedge, &pending, now, plan);
-            }
-        }
-    }
-
-    fn plan_unblock(&self, wedge: Wedge, pending: &Pending, now: Now, plan: &mut Plan) {
-        let grace = match wedge {
-            Wedge::AbandonedSet { .. } => Duration::ZERO,
-            Wedge::BrokenPod(_) => START_GRACE.saturating_sub(between(pending.since, now.wall)),
-        };
-        let due = self.unblocked.get(wedge.object()).copied().unwrap_or_default().max(now.steady + grace);
-        match due <= now.steady {
-            true => plan.remedies.push((Urgency::OwnController, Remedy::Unblock(wedge))),
-            false => plan.again_at(due),
+            let (outlook, pod) = (replica.rehearse(name, &disruption, now).into(), &disruption.pod);
+            let ending = match outlook {
+                Outlook::Passes => Ending::Allowed,
+                _ if left.is_zero() || is_called_off => Ending::Abandoned,
+                Outlook::Open => {
+                    plan.again_at(now.steady + left);
+                    continue;
+                }
+                Outlook::Refused(refusal) => {
+                    plan.again_at(now.steady + left);
+                    match (
+                        &refusal.relief.surge,
+                        refusal.cause.shortage().and_then(|shortage| shortage.wedge.as_ref()),
+                    ) {
+                        (Some(Surge::Due(deployment)), _) => {
+                            self.plan_surge(name, replica, (pod, deployment), now, plan)
+                        }
+                        (Some(Surge::Declined(_)), _) => plan.again_at(now.steady + SLACK),
+                        (_, Some(wedge)) if !wedges.contains(wedge) => {
+                            wedges.push(wedge.clone());
+                            self.plan_at(
+                                now.steady + grace(wedge, &pending, now),
+                                Remedy::Unblock(wedge.clone()),
+                                now,
+                                plan,
+                            );
+                        }
+                        _ => {}
+                    }
+                    continue;
+                }
+            };
+            woken.extend((urgency == Urgency::OwnController).then(|| pod.owner.clone()));
+            plan.mark(urgency, pod, pending.ended(ending, now.wall));
         }
     }
 }
 
-/// Whether a request would pass, and if not, what wedges its rollout.
-fn outlook(assessment: Assessment) -> (bool, Option<Wedge>) {
-    match assessment {
-        Assessment::Unguarded | Assessment::TornDown => (true, None),
-        Assessment::LookUp(_) => (false, None),
-        Assessment::Judged(judgement) => match judgement.refusal() {
-            Some(refusal) => (false, refusal.cause.shortage().and_then(|shortage| shortage.wedge.clone())),
-            None => (true, None),
-        },
+fn grace(wedge: &Wedge, pending: &Pending, now: Now) -> Duration {
+    match wedge {
+        Wedge::AbandonedSet { .. } => Duration::ZERO,
+        Wedge::BrokenPod(_) => START_GRACE.saturating_sub(between(pending.since, now.wall)),
     }
 }

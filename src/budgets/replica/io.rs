@@ -9,13 +9,14 @@ use crate::{
         api::{Metadata, Owner, PodUnavailableBudget, Status, route::Routes},
         checks::{caller::Caller, disruption::Disruption, refusal::Refusal},
         index::{
+            node::Node,
             owners::Lookup,
             pdb::Pdb,
             pod::{Pod, PodObject},
             workload::Workload,
         },
     },
-    runtime::{discovery::Kind, meta::Key, selector::PackedLabels},
+    runtime::{discovery::Kind, meta::Key},
 };
 
 /// Chosen by the caller. It rises with each review.
@@ -29,6 +30,8 @@ pub enum Input {
     Leader(bool),
     /// The API server follows the [`Effect::Routes`] with this number, or later ones.
     Routed(u64),
+    /// Whether levee may write to pods, as the last attempt showed.
+    HasRemedies(bool),
     Review(RequestId, Box<Review>),
     /// The caller has hung up, and will not hear the answer.
     Abandoned(RequestId),
@@ -59,7 +62,7 @@ pub enum Object {
     Workload(Workload),
     Pdb(Pdb),
     Namespace { terminating: bool },
-    Node(PackedLabels),
+    Node(Node),
 }
 
 pub struct Review {
@@ -101,7 +104,7 @@ pub enum Effect {
     Routes(u64, Routes),
     /// A request in this namespace that was no dry run has been refused.
     Refused(String, Box<(Disruption, Refusal)>),
-    /// Something has changed in this namespace, where a pod has a disruption pending.
+    /// Something has changed in this namespace, where a pod has a disruption pending or is detached.
     Waiting(String),
     /// Something to tell people about the budget with this key and UID.
     Notice(Key, String, Notice),
@@ -151,4 +154,6 @@ pub enum Notice {
     OtherWriter(String),
     /// The removal of this pod was admitted and has not happened.
     Lapsed(Arc<str>),
+    /// The eviction of this pod was admitted beyond the limit, because its deadline had passed.
+    Forced(Arc<str>),
 }

@@ -6,9 +6,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    Purpose, Replica,
+    Purpose, Replica, budget_at,
     evictions::Eviction,
-    io::{Admitted, Call, Effect, RequestId, Review, Subject},
+    io::{Admitted, Call, Effect, Notice, RequestId, Review, Subject},
     timers::Timer,
 };
 use crate::{
@@ -50,6 +50,8 @@ pub struct Request {
     pub needs_recheck: bool,
     /// What budgets in audit mode would have refused.
     pub audited: Vec<Refusal>,
+    /// The names of the budgets in which it is reserved beyond the limit.
+    pub forced: BTreeSet<String>,
     dry_run: bool,
     deadline: Duration,
     patient_until: Option<Duration>,
@@ -95,7 +97,7 @@ impl Replica {
                 (None, Some(Eviction::new(pod, preconditions, caller)))
             }
         };
-        let (consulted, agreed, holds, audited) = Default::default();
+        let (consulted, agreed, holds, audited, forced) = Default::default();
         let request = Request {
             namespace,
             disruption,
@@ -106,6 +108,7 @@ impl Replica {
             agreed,
             holds,
             audited,
+            forced,
             needs_recheck: false,
             dry_run,
             deadline,
@@ -152,7 +155,7 @@ impl Replica {
     }
 
     fn next_step(&mut self, id: RequestId) -> Step {
-        let behind = |cause: String| Step::Block(Refusal { budget: None, cause: Cause::Behind(cause) });
+        let behind = |cause: String| Step::Block(Cause::Behind(cause).into());
         if !self.watches.is_whole(BUDGETS) {
             return behind("it is listing the budgets".into());
         }
@@ -352,7 +355,7 @@ impl Replica {
     fn answer(&mut self, id: RequestId, mut outcome: Result<Admitted, Refusal>) {
         let Some(request) = self.requests.get(&id) else { return };
         // levee's own trouble holds nothing up where every budget only reports.
-        if matches!(&outcome, Err(Refusal { budget: None, cause }) if cause.is_passing())
+        if matches!(&outcome, Err(Refusal { budget: None, cause, .. }) if cause.is_passing())
             && self.watches.was_listed(BUDGETS)
             && !self.routing.enforces(&request.namespace)
         {
@@ -364,13 +367,18 @@ impl Replica {
         self.end_request(id, may_land);
     }
 
-    /// Passes on what a request that is no dry run was refused, or would have been.
+    /// Passes on what a request that is no dry run was refused, would have been, or was let through by force.
     fn record(&mut self, id: RequestId, outcome: &Result<Admitted, Refusal>) {
-        let Some(Request { namespace, disruption: Some(disruption), dry_run: false, .. }) =
+        let Some(Request { namespace, disruption: Some(disruption), dry_run: false, forced, .. }) =
             self.requests.get(&id)
         else {
             return;
         };
+        for key in forced.iter().filter(|_| outcome.is_ok()).map(|name| Key::new(namespace, name)) {
+            let uid = budget_at(&self.namespaces, &key).map(|budget| budget.metadata.uid.clone());
+            self.effects
+                .extend(uid.map(|uid| Effect::Notice(key, uid, Notice::Forced(disruption.pod.name.clone()))));
+        }
         let refusals = match outcome {
             Ok(Admitted::Guarded(audited)) => audited,
             Ok(_) => return,

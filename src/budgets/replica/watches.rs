@@ -17,7 +17,12 @@ use crate::{
     budgets::{
         api::{BUDGETS, OwnerName, PodUnavailableBudget, route::Route},
         count::view::{Now, View},
-        index::{Nodes, kinds::WATCHED, pdb::PDBS},
+        index::{
+            Nodes,
+            kinds::WATCHED,
+            node::{Drain, Drains, Node},
+            pdb::PDBS,
+        },
         safeguard::Safeguard,
     },
     runtime::{
@@ -30,6 +35,7 @@ use crate::{
 pub struct Watches {
     pub config: Config,
     pub leader: bool,
+    pub has_remedies: bool,
     /// Those that have been started.
     watches: Vec<Watch>,
     /// The `resourceVersion` up to which the pod cache is whole.
@@ -40,6 +46,7 @@ pub struct Watches {
     /// A resource that budgets are counted from, and that is not whole.
     listing: Option<&'static str>,
     nodes: Nodes,
+    drains: Drains,
 }
 
 struct Watch {
@@ -56,11 +63,13 @@ impl Watches {
         Self {
             config,
             leader: false,
+            has_remedies: true,
             watches: Vec::new(),
             position: 0,
             pods_outdated: false,
             listing: Some(BUDGETS.plural),
             nodes: Nodes::new(),
+            drains: Drains::new(),
         }
     }
 
@@ -73,7 +82,20 @@ impl Watches {
             leader: self.leader,
             lapses: self.config.lapses,
             nodes: self.was_listed(NODES).then_some(&self.nodes),
+            drains: self.was_listed(NODES).then_some(&self.drains),
+            has_remedies: self.has_remedies,
         }
+    }
+
+    /// Returns whether anything that budgets look at has changed.
+    fn set_node(&mut self, name: &str, node: Option<Node>, now: Now) -> bool {
+        let (labels, drain) = (self.nodes.remove(name), self.drains.remove(name).unwrap_or_default());
+        let Some(node) = node else { return labels.is_some() };
+        let followed = if labels.is_some() { node.drain.follow(drain, now.wall) } else { node.drain };
+        let has_changed = labels.as_ref() != Some(&node.labels) || followed != drain;
+        self.drains.extend((followed != Drain::default()).then(|| (name.to_owned(), followed)));
+        self.nodes.insert(name.to_owned(), node.labels);
+        has_changed
     }
 
     /// Begins a list with `Some`, or ends one.
@@ -236,12 +258,8 @@ impl Replica {
                 touched
             }
             (object, NODES) => {
-                let labels = if let Some(Object::Node(labels)) = object { Some(labels) } else { None };
-                let old = match labels.clone() {
-                    Some(labels) => self.watches.nodes.insert(name.clone(), labels),
-                    None => self.watches.nodes.remove(name),
-                };
-                if !listing && old != labels {
+                let node = if let Some(Object::Node(node)) = object { Some(node) } else { None };
+                if self.watches.set_node(name, node, self.now) && !listing {
                     self.touch_everything();
                 }
                 return;
@@ -302,7 +320,7 @@ impl Replica {
         });
 
         let settings = budget_at(&self.namespaces, key).map(|budget| &budget.settings);
-        let wants_nodes = settings.is_some_and(|settings| settings.topology_key.is_some());
+        let wants_nodes = settings.is_some_and(|settings| settings.needs_nodes());
         if route != Route::of(settings) && self.reroute(&key.namespace) && !listing {
             self.announce_routes();
         }

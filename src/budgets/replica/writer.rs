@@ -19,8 +19,9 @@ use crate::{
     budgets::{
         api::{PodUnavailableBudget, Status},
         checks::{
-            judge,
+            Pass,
             refusal::{Cause, Refusal},
+            weigh,
         },
         count::Count,
         safeguard::Safeguard,
@@ -104,7 +105,7 @@ impl Replica {
     }
 
     fn hand_back(&mut self, uid: &str, requests: impl IntoIterator<Item = RequestId>) {
-        let gone = Refusal { budget: None, cause: Cause::Behind("the budget has just been removed".into()) };
+        let gone = Refusal::from(Cause::Behind("the budget has just been removed".into()));
         requests.into_iter().for_each(|id| self.on_reserved(id, uid, Err(gone.clone())));
     }
 
@@ -173,10 +174,13 @@ impl Replica {
             let Some(request) = self.requests.get_mut(&id) else { continue };
             let is_waiting = matches!(&request.state, State::Reserving { uid, .. } if *uid == writer.uid);
             let Some(disruption) = request.disruption.as_ref().filter(|_| is_waiting) else { continue };
-            if let Some(refusal) = judge(&count, disruption) {
-                plan.refused.push((id, refusal));
-                continue;
-            }
+            let is_forced = match weigh(&count, disruption) {
+                Ok(pass) => pass == Pass::Forced,
+                Err(refusal) => {
+                    plan.refused.push((id, *refusal));
+                    continue;
+                }
+            };
             request.needs_recheck |= disruption.rests_on_unreadiness(&count)
                 && matches!(request.state, State::Reserving { audit: false, .. });
             let others = request.consulted.iter().copied().filter(|digest| *digest != budget.digest());
@@ -189,6 +193,11 @@ impl Replica {
             if shared.is_none() {
                 added.push(count.reserve(&disruption.pod, wanted));
             }
+            request.forced.remove(&key.name);
+            if is_forced && count.forced.is_none() {
+                count.force(&disruption.pod);
+                request.forced.extend((!budget.settings.audit).then(|| key.name.clone()));
+            }
             plan.batch.push((id, entry));
         }
 
@@ -196,7 +205,8 @@ impl Replica {
         self.effects.extend(notices.map(|notice| Effect::Notice(key.clone(), writer.uid.clone(), notice)));
         let inherited = count.held.iter().any(|held| held.inherited).then_some(now + INHERITED_RECHECK);
         let expires = budget.sizing.expires.filter(|expires| now < *expires);
-        let mut next = Vec::from_iter(inherited.into_iter().chain(expires));
+        let forced = count.forced.as_ref().map(|_| now + count.forced_for());
+        let mut next = Vec::from_iter(inherited.into_iter().chain(expires).chain(forced));
         let tallies_due = writer.tallies.due(&count);
         let has_tallies = tallies_due.is_some_and(|due| due <= now);
         next.extend(tallies_due.filter(|_| !has_tallies));
@@ -288,7 +298,7 @@ impl Replica {
                 writer.phase = Phase::Idle;
                 batch.iter().for_each(|(_, entry)| self.let_go(&key, *entry, false));
                 let cause = Cause::Trouble(format!("it could not record the disruption ({error})"));
-                let refusal = Refusal { budget: Some(key.name.clone()), cause };
+                let refusal = Refusal { budget: Some(key.name.clone()), ..cause.into() };
                 let result = if Safeguard::KnownWrite.holds() { Err(refusal) } else { Ok(()) };
                 requests().for_each(|id| self.on_reserved(id, &uid, result.clone()));
             }

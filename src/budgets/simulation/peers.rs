@@ -186,7 +186,14 @@ impl World {
         let (key, cluster) = (|name: &str| Key::new(wire::NAMESPACE, name), &self.cluster);
         let node = |zone| {
             let labels = BTreeMap::from([("zone".to_owned(), format!("zone{zone}"))]);
-            (Key::new("", format!("node{zone}")), 1, Some(Object::Node((&labels).into())))
+            (
+                Key::new("", format!("node{zone}")),
+                1,
+                Some(Object::Node(crate::budgets::index::node::Node {
+                    labels: (&labels).into(),
+                    drain: Default::default(),
+                })),
+            )
         };
         match kind {
             PODS => cluster

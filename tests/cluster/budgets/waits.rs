@@ -20,14 +20,14 @@ async fn a_refusal_is_recorded_once_and_turned_off_by_whatever_makes_room() {
 
     let untouched = version("web-2").await;
     refused(app.could_evict("web-2").await, 429, "no room");
+    refused(app.delete("web-0").await, 403, "no room");
+    app.pending("web-0", "True", "DELETE").await;
+
+    // An eviction takes the record over, and keeps it.
     refused(app.acting_as("ann \": b", "team").evict("web-0").await, 429, "no room");
     let wait = app.pending("web-0", "True", "EVICT").await;
     let message = wait["message"].as_str().unwrap();
     assert!(message.starts_with(r#"EVICT by "ann \": b": disruption budget "web""#), "{message}");
-
-    // A caller that does not ask again by itself takes the record over, and keeps it.
-    refused(app.delete("web-0").await, 403, "no room");
-    app.pending("web-0", "True", "DELETE").await;
     let recorded = version("web-0").await;
     for _ in 0..5 {
         refused(app.evict("web-0").await, 429, "no room");

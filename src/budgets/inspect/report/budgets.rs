@@ -37,7 +37,7 @@ fn problem(snapshot: &Snapshot, budget: &Budget, cluster: &Cluster) -> Option<(C
     if let Some(cause) = Snapshot::hidden_from_user(&count) {
         return Some((Check::Unchecked, cause, "Run the report again with that right".into()));
     }
-    let remedy = |cause| advice(snapshot, &Refusal { budget: Some(name.to_owned()), cause });
+    let remedy = |cause| advice(snapshot, &Refusal { budget: Some(name.to_owned()), ..Refusal::from(cause) });
     if let Some(fault) = &count.fault {
         let remedy = match fault {
             Fault::Invalid(_) => format!("Correct it: kubectl edit -n {namespace} pub/{name}"),

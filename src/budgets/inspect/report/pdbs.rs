@@ -40,7 +40,7 @@ fn problem(snapshot: &Snapshot, pdb: &Pdb) -> Option<(Check, String, String)> {
         return (!is_meant)
             .then(|| (Check::CoversNothing, "it matches no pod and no workload".into(), remedy));
     }
-    let remedy = |cause| advice(snapshot, &Refusal { budget: None, cause: Cause::Pdb(cause) });
+    let remedy = |cause| advice(snapshot, &Cause::Pdb(cause).into());
     let (message, cause) = match (&pdb.failure, pdb.status) {
         (Some(cause), _) => {
             (format!("Kubernetes cannot count it: {cause}"), PdbCause::Failed { name, cause: cause.clone() })
@@ -73,7 +73,7 @@ fn collisions(snapshot: &Snapshot) -> impl Iterator<Item = Finding> {
         }
     }
     shared.into_iter().map(|(names, pods)| {
-        let refusal = Refusal { budget: None, cause: Cause::Pdb(PdbCause::Several(names)) };
+        let refusal = Refusal::from(Cause::Pdb(PdbCause::Several(names)));
         let message =
             format!("they all cover {}, and Kubernetes evicts no pod that is under several", some_of(&pods));
         Check::PdbsCollide.finding(

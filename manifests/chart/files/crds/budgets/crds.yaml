@@ -268,6 +268,32 @@ spec:
                   type: string
                 description: Admitted deletes and evictions, by pod, with the time of admission.
                 type: object
+              forced:
+                description: >-
+                  With levee.dev/deadline, the pod that was last let go beyond the limit, until
+                  it is replaced.
+                nullable: true
+                properties:
+                  availableAfter:
+                    description: How many pods are available once it has been replaced.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  pod:
+                    description: The pod's name.
+                    type: string
+                  time:
+                    description: When its eviction was admitted.
+                    type: string
+                  uid:
+                    description: The pod's UID.
+                    type: string
+                required:
+                - availableAfter
+                - pod
+                - time
+                - uid
+                type: object
               mode:
                 description: enforce or audit.
                 nullable: true
@@ -688,6 +714,32 @@ spec:
                 additionalProperties:
                   type: string
                 description: Admitted deletes and evictions, by pod, with the time of admission.
+                type: object
+              forced:
+                description: >-
+                  With levee.dev/deadline, the pod that was last let go beyond the limit, until
+                  it is replaced.
+                nullable: true
+                properties:
+                  availableAfter:
+                    description: How many pods are available once it has been replaced.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  pod:
+                    description: The pod's name.
+                    type: string
+                  time:
+                    description: When its eviction was admitted.
+                    type: string
+                  uid:
+                    description: The pod's UID.
+                    type: string
+                required:
+                - availableAfter
+                - pod
+                - time
+                - uid
                 type: object
               mode:
                 description: enforce or audit.

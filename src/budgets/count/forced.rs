@@ -1,0 +1,57 @@
+//! With `levee.dev/deadline`, one pod at a time may go beyond the limit. The status names it.
+
+use std::time::Duration;
+
+use super::{Count, fault::Fault};
+use crate::{
+    budgets::{
+        api::{Forced, settings::DEADLINE},
+        index::pod::Pod,
+        safeguard::Safeguard,
+    },
+    runtime::time::between,
+};
+
+impl Count<'_> {
+    pub(super) fn find_forced(&mut self) {
+        if self.budget.settings.deadline.is_none() {
+            return;
+        }
+        if self.budget.counted().is_some_and(|stored| stored.mode.is_none()) {
+            self.fault.get_or_insert(Fault::NotStored(DEADLINE));
+        }
+        self.forced = self.budget.stored.as_ref().and_then(|stored| stored.forced.clone());
+        let is_replaced =
+            self.forced.as_ref().is_some_and(|forced| self.agreed.available >= forced.available_after);
+        if is_replaced || self.forced_for().is_zero() || !Safeguard::OneForcedPod.holds() {
+            self.forced = None;
+        }
+    }
+
+    /// How much longer the last forced pod keeps the next from going, unless it is replaced.
+    pub fn forced_for(&self) -> Duration {
+        let time = self.forced.as_ref().and_then(|forced| forced.time.parse().ok());
+        let left = time
+            .zip(self.budget.settings.deadline)
+            .map(|(time, deadline)| deadline.saturating_sub(between(time, self.view.now.wall)));
+        left.unwrap_or_default()
+    }
+
+    /// Notes that `pod`, which has just been reserved, goes beyond the limit.
+    pub fn force(&mut self, pod: &Pod) {
+        // Other reserved pods count too, or one whose reservation lapses would pass for the replacement.
+        let reserved = self
+            .reserved
+            .keys()
+            .filter(|name| **name != pod.name)
+            .filter_map(|name| self.index().pods.get(name));
+        let others = reserved.filter(|other| self.is_serving(other)).count() as u32;
+        let (time, available_after) = (format!("{:.3}", self.view.now.wall), self.own.available + others + 1);
+        self.forced.get_or_insert(Forced {
+            pod: pod.name.to_string(),
+            uid: pod.uid.to_string(),
+            time,
+            available_after,
+        });
+    }
+}
