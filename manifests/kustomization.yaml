@@ -1,5 +1,5 @@
-# levee with its default controllers, and the PodUnavailableBudget CRD. If OpenKruise already provides that
-# CRD, apply base/ instead.
+# levee with its default controllers, and the CRDs of budgets and policies. If OpenKruise already provides
+# the first, apply base/ instead.
 #
 # Uninstall by label, which spares CRDs and the namespace:
 #   kubectl delete -k manifests -l app.kubernetes.io/name=levee

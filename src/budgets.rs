@@ -2,7 +2,8 @@
 //! keeps each one's status true.
 //!
 //! Each module imports only from those before it: [`api`], [`index`], [`count`], [`checks`],
-//! [`replica`], [`remedies`], [`driver`], [`admission`], and then the commands. Those before [`driver`] do no I/O.
+//! [`replica`], [`remedies`], [`policies`], [`driver`], [`admission`], and then the commands. Those
+//! before [`driver`] do no I/O.
 
 mod admission;
 pub mod api;
@@ -12,6 +13,7 @@ mod count;
 mod driver;
 mod index;
 pub mod inspect;
+mod policies;
 pub mod recount;
 mod remedies;
 mod replica;
@@ -121,7 +123,7 @@ fn stale_after(value: &str) -> Result<Duration, String> {
 }
 
 pub fn crds() -> anyhow::Result<Vec<CustomResourceDefinition>> {
-    Ok(vec![api::crd()?])
+    Ok(vec![api::crd()?, api::policy::crd()?])
 }
 
 /// Sizing a custom workload also needs `get` on its `scale` subresource. That is not checked at
@@ -146,7 +148,9 @@ pub fn start(context: &Context, settings: &Settings, webhooks: &mut Webhooks) {
     };
     let driver =
         Driver::start(context, Config { lapses, stale_after: settings.stale_after, seed: fastrand::u64(..) });
-    admission::register(driver, settings.exemptions(&context.namespace), webhooks);
+    let exemptions = settings.exemptions(&context.namespace);
+    driver.follow_policies(exemptions.namespaces.clone());
+    admission::register(driver, exemptions, webhooks);
 }
 
 impl Settings {

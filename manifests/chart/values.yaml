@@ -15,6 +15,15 @@ crds: true
 # Have an admission policy refuse to delete those CRDs, unless they are annotated levee.dev/keep=false.
 protectCrds: true
 
+# A BudgetPolicy named default, which gives every workload a budget. Install with --wait the first time, so that its
+# CRD is served by then.
+policy:
+  enabled: false
+  # audit or enforce
+  mode: audit
+  # A number, or a percentage of each workload's replicas.
+  maxUnavailable: 25%
+
 # Let levee end the waits that it causes: by a condition on a pod, by scaling an abandoned ReplicaSet down, and by
 # evicting a pod that wedges a rollout. An admission policy confines it to that. Without, it only judges.
 remedies: true

@@ -5,6 +5,7 @@ mod autoscalers;
 mod budgets;
 mod hooks;
 mod pods;
+mod policies;
 mod routing;
 mod traces;
 
@@ -48,5 +49,6 @@ pub fn register(driver: Arc<Driver>, exemptions: Exemptions, webhooks: &mut Webh
     webhooks.route(BUDGET_PATH, move |review| budgets::review(shared.clone(), review));
     let shared = admission.clone();
     webhooks.route(TRACE_PATH, move |review| std::future::ready(traces::review(&shared, &review)));
+    webhooks.route(policies::PATH, policies::review);
     routing::start(admission, webhooks);
 }

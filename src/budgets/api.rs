@@ -4,6 +4,7 @@ mod budget;
 mod operation;
 mod owner;
 pub mod pending;
+pub mod policy;
 pub mod reservation;
 pub mod route;
 pub mod settings;

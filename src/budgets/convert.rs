@@ -19,7 +19,7 @@ use self::documents::Flaw;
 use super::{
     api::{
         Amount, BUDGETS, Operation, PodUnavailableBudget, Spec,
-        settings::{BudgetSettings, Limit, MODE, ROLLOUTS, Share, UNREADY_PODS},
+        settings::{BudgetSettings, Limit, MODE, ROLLOUTS, Share, UNREADY_PODS, every_pod},
     },
     index::pdb::{PDBS, StatusObject},
     inspect::{USUALLY_SKIPPED, Warnings},
@@ -29,9 +29,6 @@ use crate::runtime::{
     selector::{is_label_key, is_label_value},
     text::{dns_label, is_dns_part},
 };
-
-/// A budget's selector may not be empty, so "every pod" is spelled "every pod without this label".
-const NO_POD_HAS: &str = "levee.dev/no-pod-has-this-label";
 
 /// Labels by which Helm, Argo CD, Flux and kubectl claim an object. They would take a copy that
 /// carries one for their own, and prune it.
@@ -288,17 +285,9 @@ fn check_metadata(Meta { name, namespace, labels, .. }: &Meta) -> Result<(), Fla
 fn selector(selector: Option<PdbSelector>, api_version: &str) -> Option<LabelSelector> {
     let PdbSelector { match_labels, match_expressions } = selector?;
     let match_labels = match_labels.filter(|labels| !labels.is_empty());
-    let mut match_expressions = match_expressions.filter(|terms| !terms.is_empty());
+    let match_expressions = match_expressions.filter(|terms| !terms.is_empty());
     if match_labels.is_none() && match_expressions.is_none() {
-        if api_version == "policy/v1beta1" {
-            return None;
-        }
-        let all = LabelSelectorRequirement {
-            key: NO_POD_HAS.into(),
-            operator: "DoesNotExist".into(),
-            values: None,
-        };
-        match_expressions = Some(vec![all]);
+        return (api_version != "policy/v1beta1").then(every_pod);
     }
     Some(LabelSelector { match_labels, match_expressions })
 }

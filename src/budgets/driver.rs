@@ -3,6 +3,7 @@
 
 pub mod live;
 pub mod metrics;
+mod policies;
 mod remedies;
 pub mod surroundings;
 mod watches;
@@ -45,6 +46,7 @@ pub struct Driver {
     pub live: Live,
     /// The requests that levee needs to see, with their number. `None` until the budgets are known.
     pub routes: watch::Sender<Option<(u64, Routes)>>,
+    policies: policies::Policies,
     config: Config,
     started: Instant,
     state: Mutex<State>,
@@ -75,6 +77,7 @@ impl Driver {
             live: Live::new(context.client.clone()),
             routes: watch::Sender::new(None),
             stirred: Notify::new(),
+            policies: Default::default(),
             config,
             started: Instant::now(),
             state: Mutex::new(State {

@@ -22,6 +22,8 @@ pub type Nodes = BTreeMap<String, PackedLabels>;
 #[derive(Clone, Debug, Default)]
 pub struct Index {
     pub terminating: bool,
+    /// The namespace's own. Empty until a watch has shown it.
+    pub labels: PackedLabels,
     pub pods: Pods,
     pub owners: Owners,
     pub pdbs: BTreeMap<String, Pdb>,
@@ -29,7 +31,11 @@ pub struct Index {
 
 impl Index {
     pub fn is_empty(&self) -> bool {
-        !self.terminating && self.pods.is_empty() && self.owners.is_empty() && self.pdbs.is_empty()
+        !self.terminating
+            && self.labels == PackedLabels::default()
+            && self.pods.is_empty()
+            && self.owners.is_empty()
+            && self.pdbs.is_empty()
     }
 
     /// Whether a label says what a pod does just now, such as `role=primary`, rather than what it

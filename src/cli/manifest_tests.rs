@@ -6,6 +6,7 @@ mod generated;
 mod grants;
 mod monitoring;
 mod owners;
+mod policies;
 mod remedies;
 mod render;
 
@@ -54,7 +55,7 @@ fn components_compose_and_give_what_the_chart_gives() {
 #[test]
 fn a_controller_alone_gets_its_own_rights_crds_and_webhook_under_any_name() {
     let expected = [
-        ("budgets", 1, 0, 1),
+        ("budgets", 1, 0, 2),
         ("control-plane", 0, 1, 0),
         ("placement", 0, 0, 0),
         ("extensions", 0, 0, 0),
@@ -69,7 +70,8 @@ fn a_controller_alone_gets_its_own_rights_crds_and_webhook_under_any_name() {
         let counts = kinds.map(|kind| objects.of_kind(kind).count());
         assert_eq!(counts, [validating, mutating, validating + mutating], "{controller}");
         assert_eq!(objects.of_kind("CustomResourceDefinition").count(), crds, "{controller}");
-        assert!(!objects.names().concat().contains("levee"), "{:?}", objects.names());
+        let names = objects.names().concat().replace(".levee.dev", "");
+        assert!(!names.contains("levee"), "{names}");
     }
 }
 
@@ -109,7 +111,7 @@ fn aks_is_asked_to_leave_both_webhook_configurations_alone() {
 fn argo_cd_flux_and_the_admission_policy_are_told_to_keep_every_crd() {
     let (component, value) = OPTIONS[2];
     for objects in [kustomize("manifests", &[component]), helm("levee", "levee-system", &[value])] {
-        assert_eq!(objects.of_kind("CustomResourceDefinition").count(), 6);
+        assert_eq!(objects.of_kind("CustomResourceDefinition").count(), 7);
         for crd in objects.of_kind("CustomResourceDefinition") {
             let annotations = &crd["metadata"]["annotations"];
             assert_eq!(annotations["argocd.argoproj.io/sync-options"], "Prune=false,Delete=false");
@@ -201,6 +203,7 @@ fn values_reach_the_pod() {
 fn the_chart_names_what_is_wrong_with_its_values() {
     let cases = [
         ("levee", "controllers.budget=true", "budget"),
+        ("levee", "policy.enabled=true,controllers.budgets=false", "needs controllers.budgets"),
         ("levee", "replicas=0", "replicas"),
         ("levee", "controllers.budgets=false,controllers.control-plane=false", "at least one"),
         ("levee", "certificates.certManager=true,certificates.secretName=mine", "not both"),

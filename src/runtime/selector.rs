@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
 use super::text::is_dns_part;
 
@@ -32,8 +32,11 @@ impl From<&BTreeMap<String, String>> for PackedLabels {
 impl PackedLabels {
     /// Whether `other` has each of these labels, with the same value.
     pub fn is_subset_of(&self, other: &impl Labels) -> bool {
-        let mut pairs = self.0.split_terminator(',').filter_map(|pair| pair.split_once('='));
-        pairs.all(|(key, value)| other.label(key) == Some(value))
+        self.iter().all(|(key, value)| other.label(key) == Some(value))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.split_terminator(',').filter_map(|pair| pair.split_once('='))
     }
 }
 
@@ -82,6 +85,11 @@ impl Selector {
         self.0.iter().any(|term| term.key == key)
     }
 
+    /// Labels that everything which it matches has.
+    pub fn equalities(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(Term::equality)
+    }
+
     /// Whether it would match once some labels were added, with none changed.
     pub fn could_match(&self, labels: &impl Labels) -> bool {
         self.0.iter().all(|term| term.matches(labels) || labels.label(&term.key).is_none())
@@ -89,6 +97,13 @@ impl Selector {
 }
 
 impl Term {
+    fn equality(&self) -> Option<(&str, &str)> {
+        match &self.values[..] {
+            [value] if !self.negated => Some((&self.key, value)),
+            _ => None,
+        }
+    }
+
     fn matches(&self, labels: &impl Labels) -> bool {
         let is_listed =
             |value: &str| self.values.is_empty() || self.values.iter().any(|listed| listed == value);
@@ -129,6 +144,29 @@ impl TryFrom<&LabelSelector> for Selector {
     }
 }
 
+impl From<&Selector> for LabelSelector {
+    fn from(selector: &Selector) -> Self {
+        let mut wire = Self::default();
+        for term in &selector.0 {
+            let is_free = |key: &str| wire.match_labels.iter().all(|labels| !labels.contains_key(key));
+            if let Some((key, value)) = term.equality().filter(|(key, _)| is_free(key)) {
+                wire.match_labels.get_or_insert_default().insert(key.to_owned(), value.to_owned());
+                continue;
+            }
+            let values = Some(term.values.clone()).filter(|values| !values.is_empty());
+            let operator = match (term.negated, &values) {
+                (false, Some(_)) => "In",
+                (true, Some(_)) => "NotIn",
+                (false, None) => "Exists",
+                (true, None) => "DoesNotExist",
+            };
+            let term = LabelSelectorRequirement { key: term.key.clone(), operator: operator.into(), values };
+            wire.match_expressions.get_or_insert_default().push(term);
+        }
+        wire
+    }
+}
+
 pub fn is_label_key(key: &str) -> bool {
     let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
     !name.is_empty()
@@ -166,6 +204,7 @@ mod tests {
             ("a", "DoesNotExist", &[], true),
         ] {
             let selector = selector(key, operator, values).unwrap();
+            assert_eq!(Selector::try_from(&LabelSelector::from(&selector)).as_ref(), Ok(&selector));
             assert_eq!(selector.matches(&map), expected, "{key} {operator}");
             assert_eq!(selector.matches(&PackedLabels::from(&map)), expected, "{key} {operator}");
         }

@@ -9,7 +9,7 @@ mod messages;
 mod neighbours;
 mod outages;
 mod overlaps;
-mod owners;
+pub mod owners;
 mod races;
 mod reservations;
 mod resource;

@@ -11,6 +11,6 @@ mod outage;
 mod owners;
 mod plain;
 mod platform;
-mod site;
+pub mod site;
 mod tunnel;
 mod user_roles;

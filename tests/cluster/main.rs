@@ -17,6 +17,8 @@ mod install;
 
 mod placement;
 
+mod policies;
+
 mod server;
 
 mod support;

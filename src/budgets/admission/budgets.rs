@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use kube::core::Status;
 
-use super::{Admission, advice};
+use super::{Admission, advice, policies};
 use crate::{
-    budgets::api::{PodUnavailableBudget, settings::BudgetSettings},
+    budgets::{
+        api::{PodUnavailableBudget, settings::BudgetSettings},
+        policies::is_generated,
+    },
     runtime::text::clip,
-    webhook::review::{Answer, Review},
+    webhook::review::{Answer, Review, Verb},
 };
 
 fn settings(budget: &PodUnavailableBudget) -> BudgetSettings {
@@ -22,6 +25,17 @@ fn invalid(fault: &str) -> Answer {
 }
 
 pub async fn review(admission: Arc<Admission>, review: Review) -> Answer {
+    let mut answer = match review.operation {
+        Verb::Delete => Answer::default(),
+        _ => check(&admission, &review).await,
+    };
+    if answer.refusal.is_none() {
+        answer.warnings.extend(policies::before_change(&admission, &review).await);
+    }
+    answer
+}
+
+async fn check(admission: &Admission, review: &Review) -> Answer {
     let budget: PodUnavailableBudget = match review.object() {
         Ok(budget) => budget,
         Err(malformed) => return invalid(&malformed.to_string()),
@@ -41,7 +55,12 @@ pub async fn review(admission: Arc<Admission>, review: Review) -> Answer {
         };
     }
 
-    let advice = advice::on(&admission, &review.namespace, &wanted);
+    // levee writes these by the thousand, and reads no advice.
+    if is_generated(&budget.metadata) {
+        return Answer::default();
+    }
+
+    let advice = advice::on(admission, &review.namespace, &wanted);
     let warnings = tokio::time::timeout_at(review.deadline, advice).await.unwrap_or_default();
     Answer { warnings, ..Answer::default() }
 }

@@ -96,8 +96,9 @@ pub fn all(routes: &Routes, exemptions: &Exemptions, has_kruise: bool) -> Vec<Ho
         Hook {
             name: "budgets.levee.dev",
             path: BUDGET_PATH,
-            rules: vec![rule(BUDGETS, &["CREATE", "UPDATE"], &[BUDGETS.plural])],
+            rules: vec![rule(BUDGETS, &["CREATE", "UPDATE", "DELETE"], &[BUDGETS.plural])],
             timeout_seconds: 5,
+            side_effects: true,
             ..Hook::default()
         },
         Hook {
@@ -110,6 +111,7 @@ pub fn all(routes: &Routes, exemptions: &Exemptions, has_kruise: bool) -> Vec<Ho
             namespaces: namespaces(routes().map(|(name, _)| name.clone()).collect(), exemptions),
             conditions: conditions::breaks_glass(exemptions),
         },
+        super::policies::hook(),
     ];
     judging.chain(others).collect()
 }

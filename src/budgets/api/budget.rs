@@ -73,7 +73,7 @@ pub struct Metadata {
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
-    owner_references: Vec<Parent>,
+    pub owner_references: Vec<Parent>,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     finalizers: Vec<String>,
     #[serde(deserialize_with = "null_as_default", skip_serializing)]
@@ -82,15 +82,15 @@ pub struct Metadata {
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq, Eq, Hash)]
 #[serde(default, rename_all = "camelCase")]
-struct Parent {
-    api_version: String,
-    kind: String,
-    name: String,
-    uid: String,
+pub struct Parent {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    controller: Option<bool>,
+    pub controller: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    block_owner_deletion: Option<bool>,
+    pub block_owner_deletion: Option<bool>,
 }
 
 /// The body of a status write. The API server handles it faster than a patch.

@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+
 use super::{Amount, Operation, Owner, Spec, TargetRef};
 use crate::runtime::{
     selector::{Selector, is_label_key},
@@ -21,8 +23,8 @@ pub const SURGE: &str = "levee.dev/surge";
 pub const DEADLINE: &str = "levee.dev/deadline";
 const KNOWN: [&str; 8] =
     [MODE, TOPOLOGY_KEY, UNREADY_PODS, ROLLOUTS, EXEMPT_USERS, WHEN_DOWN, SURGE, DEADLINE];
-const OPERATIONS: &str = "kruise.io/pub-protect-operations";
-const TOTAL: &str = "pub.kruise.io/protect-total-replicas";
+pub const OPERATIONS: &str = "kruise.io/pub-protect-operations";
+pub const TOTAL: &str = "pub.kruise.io/protect-total-replicas";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BudgetSettings {
@@ -228,6 +230,13 @@ fn target(spec: &Spec, faults: &mut Faults) -> Option<Target> {
     });
     let workload = spec.target_ref.as_ref().and_then(|wire| faults.check("spec.targetRef", workload(wire)));
     labels.map(Target::Labels).or(workload.map(Target::Workload))
+}
+
+/// A budget's selector may not be empty, so "every pod" is spelled "every pod without this label".
+pub fn every_pod() -> LabelSelector {
+    let key = "levee.dev/no-pod-has-this-label".to_owned();
+    let term = LabelSelectorRequirement { key, operator: "DoesNotExist".to_owned(), values: None };
+    LabelSelector { match_labels: None, match_expressions: Some(vec![term]) }
 }
 
 fn workload(wire: &TargetRef) -> Result<Owner, &'static str> {

@@ -21,6 +21,7 @@ use crate::budgets::{
     },
     safeguard::Safeguard,
 };
+use crate::runtime::selector::PackedLabels;
 
 #[derive(Clone, Debug, Default)]
 pub struct Namespace {
@@ -68,6 +69,10 @@ impl Namespace {
 
     pub fn set_terminating(&mut self, terminating: bool) {
         self.index.terminating = terminating;
+    }
+
+    pub fn set_labels(&mut self, labels: PackedLabels) {
+        self.index.labels = labels;
     }
 
     /// Stores a pod, or removes it.

@@ -36,7 +36,10 @@ impl Driver {
     }
 
     async fn follow_kind(self: &Arc<Self>, watch: &Watch, kind: Kind) {
-        let namespace = |MetaOnly { metadata }| Object::Namespace { terminating: metadata.is_terminating() };
+        let namespace = |MetaOnly { metadata }| Object::Namespace {
+            terminating: metadata.is_terminating(),
+            labels: (&metadata.labels).into(),
+        };
         let workload = |object: WorkloadObject| Object::Workload(object.reduce(kind));
         match kind {
             BUDGETS => self.follow(watch, kind, None, Object::Budget).await,
@@ -77,6 +80,7 @@ impl Driver {
                 Event::Absent => io::Event::Absent,
                 Event::Proven(as_of) => io::Event::Proven(as_of - self.started),
             };
+            self.policies.notice(kind, &event);
             self.step(Input::Watch(kind, event));
         };
         watch.run_with(protobuf, handle).await;

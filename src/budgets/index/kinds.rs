@@ -44,6 +44,11 @@ impl OwnerName {
         matches!((&*self.group, &*self.kind), ("batch", "CronJob") | ("", "Node"))
     }
 
+    /// Whether it is a custom kind of which levee does not know what it owns.
+    pub fn can_own_anything(&self) -> bool {
+        self.can_be_above(&Self::default())
+    }
+
     /// Whether an object of this kind can stand above one of `lower`'s kind in a chain of owners.
     /// A custom kind can stand above anything, unless it is known to own only pods or sets.
     pub fn can_be_above(&self, lower: &Self) -> bool {

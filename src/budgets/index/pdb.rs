@@ -5,10 +5,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
 use super::pod::{Pod, State};
-use crate::runtime::{
-    discovery::Kind,
-    meta::{Meta, null_as_default},
-    selector::{Labels, Selector},
+use crate::{
+    budgets::api::{
+        self, Amount, Owner,
+        settings::{BudgetSettings, Limit},
+    },
+    runtime::{
+        discovery::Kind,
+        meta::{Meta, null_as_default},
+        selector::{Labels, Selector},
+    },
 };
 
 pub const PDBS: Kind =
@@ -19,8 +25,11 @@ pub const PDBS: Kind =
 pub struct Pdb {
     pub name: String,
     /// `None` matches no pod.
-    selector: Option<Selector>,
-    always_evicts_unready: bool,
+    pub selector: Option<Selector>,
+    pub limit: Limit,
+    pub always_evicts_unready: bool,
+    /// A custom object owns it, so an operator keeps it.
+    pub is_managed: bool,
     /// `None` while the status is behind the spec.
     pub status: Option<Status>,
     /// Why Kubernetes cannot count it.
@@ -103,12 +112,20 @@ impl StatusObject {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     selector: Option<LabelSelector>,
+    max_unavailable: Option<Amount>,
+    min_available: Option<Amount>,
     unhealthy_pod_eviction_policy: String,
 }
 
 impl From<PdbObject> for Pdb {
     fn from(PdbObject { metadata, spec, status }: PdbObject) -> Self {
+        let Spec { max_unavailable, min_available, .. } = spec;
+        let limit = api::Spec { max_unavailable, min_available, ..api::Spec::default() };
+        let mut owners = metadata.owner_references.iter().map(Owner::from);
         Self {
+            // Without either field it allows nothing, here as in Kubernetes.
+            limit: BudgetSettings::new(&limit, &Default::default()).limit,
+            is_managed: owners.any(|owner| owner.name.watched_kind().is_none()),
             selector: spec.selector.and_then(|wire| Selector::try_from(&wire).ok()),
             always_evicts_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
             status: (status.observed_generation >= metadata.generation).then_some(status.counts),

@@ -16,7 +16,7 @@ use crate::{
             workload::Workload,
         },
     },
-    runtime::{discovery::Kind, meta::Key},
+    runtime::{discovery::Kind, meta::Key, selector::PackedLabels},
 };
 
 /// Chosen by the caller. It rises with each review.
@@ -61,7 +61,7 @@ pub enum Object {
     Pod(Pod),
     Workload(Workload),
     Pdb(Pdb),
-    Namespace { terminating: bool },
+    Namespace { terminating: bool, labels: PackedLabels },
     Node(Node),
 }
 

@@ -141,6 +141,11 @@ impl Watches {
 }
 
 impl Replica {
+    /// Whether `kind` has been listed, and no list of it is under way.
+    pub fn is_whole(&self, kind: Kind) -> bool {
+        self.watches.is_whole(kind)
+    }
+
     pub(super) fn start(&mut self) {
         self.watch(BUDGETS);
     }
@@ -265,7 +270,12 @@ impl Replica {
                 return;
             }
             (object, NAMESPACES) => self.change(name, |namespace| {
-                namespace.set_terminating(matches!(object, Some(Object::Namespace { terminating: true })));
+                let (terminating, labels) = match object {
+                    Some(Object::Namespace { terminating, labels }) => (terminating, labels),
+                    _ => Default::default(),
+                };
+                namespace.set_terminating(terminating);
+                namespace.set_labels(labels);
                 Vec::new()
             }),
             (object, PDBS) => self.change(namespace, |namespace| {

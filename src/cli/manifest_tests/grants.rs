@@ -6,7 +6,7 @@ use clap::Parser;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Subject};
 use serde_json::{Value, from_value};
 
-use super::{owners, remedies, render::Objects};
+use super::{owners, policies, remedies, render::Objects};
 use crate::{
     budgets::api::BUDGETS,
     cli::{Cli, Command},
@@ -37,6 +37,7 @@ pub fn needed(args: &[String], namespace: &str) -> BTreeSet<Grant> {
         }));
         if permission.kind == BUDGETS {
             grants.extend(owners::grants());
+            grants.extend(policies::grants());
         }
     }
     grants

@@ -64,6 +64,18 @@ async fn a_release_guards_pods_through_upgrades_and_leaves_only_budgets_behind()
     assert!(helm(&site, "get manifest", &[]).await.contains("kind: CustomResourceDefinition"));
 }
 
+async fn the_policy_comes_with_its_crd_and_then_belongs_to_the_release(site: &Site) {
+    let fields =
+        r"jsonpath={.items[*].spec.template.metadata.annotations.levee\.dev/mode}{.items[*].metadata.uid}";
+    let policy = async || site.kubectl("get budgetpolicies -o", &[fields]).await;
+    let installed = policy().await;
+    assert!(installed.starts_with("audit"), "{installed}");
+    helm(site, "upgrade", &["--reuse-values", "--set=policy.mode=enforce"]).await;
+    assert_eq!(policy().await, installed.replace("audit", "enforce"));
+    helm(site, "upgrade", &["--reuse-values", "--set=policy.enabled=false"]).await;
+    assert_eq!(policy().await, "");
+}
+
 #[tokio::test]
 async fn a_crd_that_something_else_installed_is_left_alone_and_can_be_taken_over() {
     let site = Site::start(Sandbox::builder().api_only()).await;
@@ -71,7 +83,8 @@ async fn a_crd_that_something_else_installed_is_left_alone_and_can_be_taken_over
     let version = async || site.kubectl("get -o jsonpath={.metadata.resourceVersion}", &[BUDGETS_CRD]).await;
     let before = version().await;
 
-    helm(&site, "install", &["--create-namespace", "--set=controllers.chaos=true"]).await;
+    helm(&site, "install", &["--create-namespace", "--set=controllers.chaos=true,policy.enabled=true"]).await;
+    the_policy_comes_with_its_crd_and_then_belongs_to_the_release(&site).await;
     assert_eq!(site.kubectl("get crds -o name", &[]).await.matches("krkn-chaos.dev").count(), 5);
     helm(&site, "upgrade", &["--set=controllers.chaos=false"]).await;
     kruise::a_hasty_uninstall_leaves_the_crd(&site).await;

@@ -75,6 +75,11 @@ impl Site {
     /// Starts a replica and adds it to the Service once its probes pass. What the pod mounts is looked for
     /// under the sandbox's folder.
     pub async fn replica(&mut self) -> Levee {
+        self.replica_via(None).await
+    }
+
+    /// A replica that reaches the API server at another URL, such as a proxy's.
+    pub async fn replica_via(&mut self, server: Option<&str>) -> Levee {
         let (client, namespace) = (self.sandbox.client(), self.namespace);
         let deployment: Deployment = Api::namespaced(client.clone(), namespace).get(self.name).await.unwrap();
         let service: Service = Api::namespaced(client, namespace).get(self.name).await.unwrap();
@@ -93,7 +98,8 @@ impl Site {
             })
         };
         let account = pod.service_account_name.as_ref().unwrap();
-        let kubeconfig = self.sandbox.service_account_kubeconfig(namespace, account).await.unwrap();
+        let token = self.sandbox.service_account_token(namespace, account).await.unwrap();
+        let kubeconfig = self.sandbox.kubeconfig_for(&token, server).unwrap();
         let levee = Levee::builder(&self.sandbox, LEVEE).namespace(namespace).kubeconfig(kubeconfig);
         let levee = levee.without_webhook_url().args(flags.iter().map(mounted)).start().await.unwrap();
 

@@ -912,3 +912,427 @@ spec:
     storage: false
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    levee.dev/keep: "true"
+  name: budgetpolicies.levee.dev
+spec:
+  group: levee.dev
+  names:
+    kind: BudgetPolicy
+    plural: budgetpolicies
+    singular: budgetpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.covered
+      name: Covered
+      type: integer
+    - jsonPath: .status.overridden
+      name: Overridden
+      type: integer
+    - jsonPath: .status.skipped
+      name: Skipped
+      type: integer
+    - jsonPath: .status.outranked
+      name: Outranked
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Gives a PodUnavailableBudget to every workload that it selects and that has
+          none of its own.
+        properties:
+          spec:
+            description: Which workloads get a budget, and what it looks like.
+            properties:
+              groupByLabel:
+                description: >-
+                  Makes one budget for each value of this pod label, instead of one for each
+                  workload.
+                nullable: true
+                type: string
+              namespaceSelector:
+                description: Selects namespaces by label. The default is every namespace that levee guards.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              podSelector:
+                description: >-
+                  Selects workloads by the labels of their pod templates. The default is every
+                  workload.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              template:
+                description: A budget without selector or targetRef.
+                properties:
+                  metadata:
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          The budgets' levee.dev/ settings. Here levee.dev/rollouts is free and levee.dev/when-down is
+                          admit, unless they are set.
+                        nullable: true
+                        type: object
+                    type: object
+                  spec:
+                    description: How many of a workload's pods must stay available.
+                    properties:
+                      ignoredPodSelector:
+                        description: Operations on these pods are always admitted. They still count.
+                        nullable: true
+                        properties:
+                          matchExpressions:
+                            description: >-
+                              matchExpressions is a list of label selector requirements. The requirements are
+                              ANDed.
+                            items:
+                              description: >-
+                                A label selector requirement is a selector that contains values, a key, and an
+                                operator that relates the key and values.
+                              properties:
+                                key:
+                                  description: key is the label key that the selector applies to.
+                                  type: string
+                                operator:
+                                  description: >-
+                                    operator represents a key's relationship to a set of values. Valid operators
+                                    are In, NotIn, Exists and DoesNotExist.
+                                  type: string
+                                values:
+                                  description: >-
+                                    values is an array of string values. If the operator is In or NotIn, the values
+                                    array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                    array must be empty. This array is replaced during a strategic merge patch.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: >-
+                              matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                              matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                              "key", the operator is "In", and the values array contains only "value". The
+                              requirements are ANDed.
+                            type: object
+                        type: object
+                        x-kubernetes-map-type: atomic
+                      maxUnavailable:
+                        description: |-
+                          How many pods may be unavailable: a number, or a percentage of the total, rounded up. Set
+                          this or minAvailable.
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be an integer of 0 or more, or a percentage from 0% to 100%
+                          rule: "type(self) == int ? self >= 0 : self.matches('^(100|[0-9]{1,2})%$')"
+                      minAvailable:
+                        description: |-
+                          How many pods must stay available: a number, or a percentage of the total, rounded up. Set
+                          this or maxUnavailable.
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be an integer of 0 or more, or a percentage from 0% to 100%
+                          rule: "type(self) == int ? self >= 0 : self.matches('^(100|[0-9]{1,2})%$')"
+                      protectOperations:
+                        description: The operations to guard. The default is DELETE, EVICT and UPDATE.
+                        items:
+                          enum:
+                          - DELETE
+                          - EVICT
+                          - UPDATE
+                          - RESIZE
+                          type: string
+                        nullable: true
+                        type: array
+                      protectTotalReplicas:
+                        description: Not allowed in a template.
+                        format: int32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      selector:
+                        description: Not allowed in a template.
+                        nullable: true
+                        properties:
+                          matchExpressions:
+                            description: >-
+                              matchExpressions is a list of label selector requirements. The requirements are
+                              ANDed.
+                            items:
+                              description: >-
+                                A label selector requirement is a selector that contains values, a key, and an
+                                operator that relates the key and values.
+                              properties:
+                                key:
+                                  description: key is the label key that the selector applies to.
+                                  type: string
+                                operator:
+                                  description: >-
+                                    operator represents a key's relationship to a set of values. Valid operators
+                                    are In, NotIn, Exists and DoesNotExist.
+                                  type: string
+                                values:
+                                  description: >-
+                                    values is an array of string values. If the operator is In or NotIn, the values
+                                    array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                    array must be empty. This array is replaced during a strategic merge patch.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: >-
+                              matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                              matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                              "key", the operator is "In", and the values array contains only "value". The
+                              requirements are ANDed.
+                            type: object
+                        type: object
+                        x-kubernetes-map-type: atomic
+                        x-kubernetes-validations:
+                        - message: must not be empty
+                          rule: >-
+                            (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                            (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                      targetRef:
+                        description: Not allowed in a template.
+                        nullable: true
+                        properties:
+                          apiVersion:
+                            description: Only the group is compared, never the version.
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          kind:
+                            description: Such as Deployment, or any kind with a scale subresource.
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          name:
+                            description: The workload's name, in the budget's namespace.
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        required:
+                        - apiVersion
+                        - kind
+                        - name
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of maxUnavailable and minAvailable
+                      rule: has(self.maxUnavailable) != has(self.minAvailable)
+                    - fieldPath: .selector
+                      message: not allowed in a template
+                      rule: "!has(self.selector)"
+                    - fieldPath: .targetRef
+                      message: not allowed in a template
+                      rule: "!has(self.targetRef)"
+                    - fieldPath: .protectTotalReplicas
+                      message: not allowed in a template
+                      rule: "!has(self.protectTotalReplicas)"
+                required:
+                - spec
+                type: object
+            required:
+            - template
+            type: object
+          status:
+            description: >-
+              What became of the workloads that the policy selects. A pod without an owner
+              counts as one.
+            nullable: true
+            properties:
+              budgets:
+                description: How many budgets the policy owns.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              conditions:
+                description: >-
+                  Ready says whether all its budgets are in place, and Outranked which policies
+                  win over it.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When status last changed.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    reason:
+                      description: The cause, in one word.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: Ready or DisruptionAllowed.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              covered:
+                description: Workloads that are guarded by those budgets.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              mode:
+                description: enforce or audit. Empty if the policy is invalid.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that every namespace has been compared with.
+                format: int64
+                type: integer
+              outranked:
+                description: Workloads that are left to another policy.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              overridden:
+                description: Workloads that are left to a budget which someone wrote.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              skipped:
+                description: Workloads that get no budget, such as Jobs, DaemonSets and bare pods.
+                format: uint32
+                minimum: 0.0
+                type: integer
+            required:
+            - budgets
+            - conditions
+            - covered
+            - mode
+            - observedGeneration
+            - outranked
+            - overridden
+            - skipped
+            type: object
+        required:
+        - spec
+        title: BudgetPolicy
+        type: object
+        x-kubernetes-validations:
+        - message: "metadata.name: must be at most 63 characters, since it becomes a label"
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}

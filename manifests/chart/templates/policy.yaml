@@ -1,0 +1,29 @@
+{{- if (.Values.policy).enabled }}
+{{- if not .Values.controllers.budgets }}
+{{- fail "policy.enabled needs controllers.budgets" }}
+{{- end }}
+apiVersion: levee.dev/v1alpha1
+kind: BudgetPolicy
+metadata:
+  name: default
+  {{- /*
+  Helm cannot install an object together with its CRD. So the first time this is a hook, with the marks by which
+  the next upgrade adopts it. It must not stay one: each run of a hook would delete the policy and its budgets.
+  */}}
+  {{- if and .Values.crds (not (.Capabilities.APIVersions.Has "levee.dev/v1alpha1")) }}
+  labels:
+    app.kubernetes.io/managed-by: {{ .Release.Service }}
+  annotations:
+    helm.sh/hook: post-install,post-upgrade
+    helm.sh/hook-delete-policy: hook-failed
+    meta.helm.sh/release-name: {{ quote .Release.Name }}
+    meta.helm.sh/release-namespace: {{ quote .Release.Namespace }}
+  {{- end }}
+spec:
+  template:
+    metadata:
+      annotations:
+        levee.dev/mode: {{ dig "mode" "audit" .Values.policy }}
+    spec:
+      maxUnavailable: {{ dig "maxUnavailable" "25%" .Values.policy | toJson }}
+{{- end }}

@@ -1,0 +1,212 @@
+//! The writes that lead from the budgets that exist to those that should, with no workload
+//! unguarded on the way: a budget goes only once those that take over from it bind.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{
+    Policy, Problem, Snapshot, Tally,
+    assignment::{Assignment, Decision, Fate},
+    names,
+    snapshot::{Author, Existing},
+    wanted::Wanted,
+};
+use crate::budgets::api::{Metadata, Spec, policy::KEEP_UNTIL, settings::Target};
+
+/// How long a budget that was made ahead of a written one's deletion waits for that to happen.
+const KEEP: Duration = Duration::from_secs(30);
+
+/// A write to an existing budget is conditional on the version that the plan saw.
+#[derive(Debug)]
+pub enum Step {
+    Create(Box<(Metadata, Spec)>),
+    Replace(Box<(Metadata, Spec)>),
+    Delete(Arc<Metadata>),
+}
+
+impl Step {
+    fn write(wanted: &Wanted<'_>, existing: Option<&Existing>, keep_until: Option<Timestamp>) -> Self {
+        let mut metadata = wanted.metadata(existing);
+        metadata.annotations.extend(keep_until.map(|time| (KEEP_UNTIL.to_owned(), format!("{time:.0}"))));
+        let budget = Box::new((metadata, wanted.spec.clone()));
+        if existing.is_some() { Self::Replace(budget) } else { Self::Create(budget) }
+    }
+
+    pub fn metadata(&self) -> &Metadata {
+        match self {
+            Self::Create(budget) | Self::Replace(budget) => &budget.0,
+            Self::Delete(metadata) => metadata,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// They may be taken in any order, and any may fail.
+    pub steps: Vec<Step>,
+    /// By the policy's name.
+    pub tallies: BTreeMap<String, Tally>,
+    /// The UIDs of policies that own budgets and seem to be gone. A cache is not enough to act on that.
+    pub presumed_deleted: BTreeSet<String>,
+    /// A later plan may differ though nothing changes.
+    pub depends_on_time: bool,
+}
+
+impl Plan {
+    pub fn new(snapshot: &Snapshot, policies: &[Policy], now: Timestamp) -> Self {
+        let (assignment, mut plan) = (Assignment::new(snapshot, policies), Self::default());
+        assignment.wanted.values().for_each(|wanted| plan.provide(wanted, &assignment));
+        for budget in &snapshot.budgets {
+            match budget.author(policies) {
+                Author::Person => continue,
+                Author::Policy(policy) => plan.tally(policy).budgets += 1,
+                Author::DeletedPolicy(uid) => _ = plan.presumed_deleted.insert(uid.to_owned()),
+            }
+            if assignment.is_spare(budget) {
+                let until = budget.metadata.annotations.get(KEEP_UNTIL).and_then(|time| time.parse().ok());
+                // Anyone can write the annotation, so a time that levee would not choose does not count.
+                match until.is_some_and(|until: Timestamp| now < until && until < now + KEEP * 2) {
+                    true => plan.depends_on_time = true,
+                    false => plan.steps.push(Step::Delete(budget.metadata.clone())),
+                }
+            }
+        }
+        plan.count_workloads(&assignment);
+        plan
+    }
+
+    fn tally(&mut self, policy: &Policy) -> &mut Tally {
+        self.tallies.entry(policy.name.clone()).or_default()
+    }
+
+    fn provide(&mut self, wanted: &Wanted<'_>, assignment: &Assignment<'_>) {
+        let name = wanted.name.clone();
+        let problem = match assignment.snapshot.budget(&name) {
+            Some(existing) if !assignment.may_change(existing) => Some(Problem::NameTaken(name)),
+            Some(existing) if wanted.would_forget(existing) => Some(Problem::PodsMissing(name)),
+            Some(existing)
+                if wanted.is_met_by(existing) && !existing.metadata.annotations.contains_key(KEEP_UNTIL) =>
+            {
+                (!existing.binds).then_some(Problem::Pending)
+            }
+            existing => {
+                self.steps.push(Step::write(wanted, existing, None));
+                Some(Problem::Pending)
+            }
+        };
+        problem.into_iter().for_each(|problem| self.tally(wanted.policy).report(problem));
+    }
+
+    fn count_workloads(&mut self, assignment: &Assignment<'_>) {
+        for (workload, decision) in assignment.workloads.all.iter().zip(&assignment.decisions) {
+            let winner = match decision.fate {
+                Fate::Frozen(policy) => Some(policy),
+                _ => decision.selected_by.first().map(|position| assignment.applicable[*position].policy),
+            };
+            for (position, applicable) in assignment.applicable.iter().enumerate() {
+                if !workload.has_template_matching(&applicable.rules.pods) {
+                    continue;
+                }
+                let tally = self.tally(applicable.policy);
+                match (&decision.fate, winner.filter(|winner| winner.uid != applicable.policy.uid)) {
+                    // It lacks the label that the policy groups by.
+                    _ if !decision.selected_by.contains(&position) => tally.skipped += 1,
+                    (_, Some(winner)) => {
+                        tally.outranked += 1;
+                        tally.winners.insert(winner.name.clone());
+                    }
+                    (Fate::Overridden, _) => tally.overridden += 1,
+                    (Fate::Generated, _) => tally.covered += u32::from(assignment.is_guarded(decision)),
+                    (Fate::Unreadable(cause), _) => {
+                        tally.skipped += 1;
+                        tally.report(Problem::Unreadable(cause.clone()));
+                    }
+                    (Fate::NoBudget | Fate::LeftToPdb | Fate::Frozen(_), _) => tally.skipped += 1,
+                }
+            }
+        }
+    }
+}
+
+impl Assignment<'_> {
+    fn may_change(&self, budget: &Existing) -> bool {
+        match budget.author(self.policies) {
+            Author::Person => false,
+            Author::Policy(policy) => policy.in_force().is_some(),
+            Author::DeletedPolicy(_) => true,
+        }
+    }
+
+    /// Whether each budget that a workload should be under binds, and is pointed at it.
+    fn is_guarded(&self, decision: &Decision<'_>) -> bool {
+        decision.budgets.iter().all(|name| {
+            let (existing, wanted) = (self.snapshot.budget(name), self.wanted.get(name));
+            existing.is_some_and(|existing| {
+                existing.binds
+                    && wanted.is_none_or(|wanted| wanted.settings.target == existing.settings.target)
+            })
+        })
+    }
+
+    fn decisions_under(&self, target: Option<&Target>) -> Vec<&Decision<'_>> {
+        let covered = target.into_iter().flat_map(|target| self.workloads.under(target));
+        covered.map(|(position, _)| &self.decisions[position]).collect()
+    }
+
+    /// Whether a generated budget is not wanted, and has handed over all that it did.
+    fn is_spare(&self, budget: &Existing) -> bool {
+        let Metadata { name, deletion_timestamp, .. } = &*budget.metadata;
+        if self.wanted.contains_key(name) || deletion_timestamp.is_some() || !self.may_change(budget) {
+            return false;
+        }
+        let Author::Policy(author) = budget.author(self.policies) else { return true };
+        let decisions = self.decisions_under(budget.settings.target.as_ref());
+        // Nothing but this budget may know of a workload or a label's value whose pods are all gone.
+        let awaits_pods = decisions.is_empty()
+            && budget.expects_pods
+            && !names::is_from_pdb(name)
+            && self.applicable.iter().any(|applicable| applicable.policy.uid == author.uid);
+        let heirs =
+            || decisions.iter().flat_map(|d| &d.budgets).filter_map(|name| self.snapshot.budget(name));
+        !awaits_pods
+            && decisions.iter().all(|d| !matches!(d.fate, Fate::Unreadable(_)) && self.is_guarded(d))
+            && budget.reserved.iter().all(|pod| heirs().any(|heir| heir.reserved.contains(pod)))
+    }
+}
+
+/// What has to happen before a written budget is deleted or pointed elsewhere.
+#[derive(Debug)]
+pub struct Succession {
+    pub steps: Vec<Step>,
+    /// The budgets that take over, whoever made them. They must bind.
+    pub heirs: BTreeSet<String>,
+}
+
+impl Succession {
+    /// `target` is what the budget `name` is about to cover.
+    pub fn new(
+        mut snapshot: Snapshot,
+        policies: &[Policy],
+        name: &str,
+        target: Option<Target>,
+        now: Timestamp,
+    ) -> Self {
+        let leaving = snapshot.budgets.iter_mut().find(|budget| budget.metadata.name == name);
+        let former = leaving.and_then(|budget| std::mem::replace(&mut budget.settings.target, target));
+        let assignment = Assignment::new(&snapshot, policies);
+        let heirs = assignment.decisions_under(former.as_ref()).into_iter().flat_map(|d| &d.budgets);
+        let heirs: BTreeSet<_> = heirs.filter(|heir| *heir != name).cloned().collect();
+        let step = |wanted: &Wanted<'_>| {
+            let existing = snapshot.budget(&wanted.name);
+            let may_write = |existing| assignment.may_change(existing) && !wanted.would_forget(existing);
+            existing.is_none_or(may_write).then(|| Step::write(wanted, existing, Some(now + KEEP)))
+        };
+        let steps = heirs.iter().filter_map(|heir| assignment.wanted.get(heir)).filter_map(step).collect();
+        Self { steps, heirs }
+    }
+}

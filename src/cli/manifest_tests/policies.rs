@@ -1,0 +1,40 @@
+//! The rights that BudgetPolicies need, and the chart's policy. levee starts and judges without them.
+
+use std::fs;
+
+use serde_json::Value;
+
+use super::{
+    grants::Grant,
+    render::{checkout, helm},
+};
+use crate::budgets::api::{BUDGETS, policy::POLICIES};
+
+pub fn grants() -> impl Iterator<Item = Grant> {
+    let rights: [(_, _, &[&str]); 3] = [
+        (POLICIES, "", &["list", "watch"]),
+        (POLICIES, "/status", &["patch"]),
+        (BUDGETS, "", &["create", "update", "delete"]),
+    ];
+    rights.into_iter().flat_map(|(kind, subresource, verbs)| {
+        verbs.iter().map(move |verb| Grant {
+            group: kind.group.into(),
+            resource: format!("{}{subresource}", kind.plural),
+            verb: (*verb).into(),
+            ..Grant::default()
+        })
+    })
+}
+
+#[test]
+fn the_charts_policy_is_the_example_and_a_hook_only_if_its_crd_comes_with_it() {
+    let policy = |values| helm("dam", "ops", &[values]).of_kind("BudgetPolicy").next().cloned();
+    let example = fs::read_to_string(checkout("manifests/examples/policy.yaml")).unwrap();
+    let example: Value = serde_saphyr::from_str(&example).unwrap();
+    assert_eq!(policy("policy.mode=enforce"), None);
+    assert_eq!(policy("policy.enabled=true,crds=false"), Some(example));
+
+    let hook = policy("policy.enabled=true,policy.maxUnavailable=2").unwrap();
+    assert_eq!(hook["metadata"]["annotations"]["helm.sh/hook"], "post-install,post-upgrade");
+    assert_eq!(hook["spec"]["template"]["spec"]["maxUnavailable"], 2);
+}
