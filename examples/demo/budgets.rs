@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use levee_sandbox::{Sandbox, until, wait_ready_pods};
 
-use crate::narrator::{heading, run, show};
+use crate::narrator::{heading, quote, run, show};
 
 const WEB_BUDGET: &str = include_str!("../../manifests/examples/budget.yaml");
 const DB_BUDGET: &str = include_str!("../../manifests/examples/budget-by-zone.yaml");
@@ -11,12 +11,12 @@ const DB_BUDGET: &str = include_str!("../../manifests/examples/budget-by-zone.ya
 pub async fn scenes(sandbox: &Sandbox) -> Result<()> {
     let kubelet = sandbox.kubelet();
 
-    heading("An app with three pods gets a budget");
+    heading("An app with three pods gets a budget of its own");
     sandbox.kubectl_ok(["cordon", "-l", "kubernetes.io/hostname!=node-0"]).await?;
     sandbox.apply(include_str!("web.yaml")).await?;
     ready(sandbox, "web", 3).await?;
     sandbox.apply(WEB_BUDGET).await?;
-    print!("{}", WEB_BUDGET.lines().fold(String::new(), |text, line| text + "  " + line + "\n"));
+    quote(WEB_BUDGET);
     allows(sandbox, "web", 1).await?;
     run(sandbox, "kubectl get pub").await?;
 

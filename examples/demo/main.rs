@@ -3,6 +3,7 @@
 mod budgets;
 mod control_plane;
 mod narrator;
+mod policy;
 
 use std::{path::Path, process::ExitCode};
 
@@ -55,6 +56,7 @@ async fn story(keep: bool) -> anyhow::Result<()> {
     install_crds(&sandbox, &binary, "budgets").await?;
     let levee = Levee::builder(&sandbox, &binary).arg("--failure-domain-rollout-settle=2s").start().await?;
 
+    policy::scenes(&sandbox).await?;
     budgets::scenes(&sandbox).await?;
     control_plane::scene(&sandbox).await?;
 

@@ -17,6 +17,10 @@ pub fn heading(text: &str) {
     }
 }
 
+pub fn quote(manifest: &str) {
+    manifest.lines().for_each(|line| println!("  {line}"));
+}
+
 pub fn levee_binary(sandbox: &Sandbox) -> PathBuf {
     sandbox.dir().join("levee")
 }
