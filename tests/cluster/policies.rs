@@ -1,6 +1,7 @@
 //! BudgetPolicies on the real controllers, with levee under its shipped account.
 
 mod handovers;
+pub mod kruise;
 mod leaders;
 mod lifecycle;
 mod workloads;

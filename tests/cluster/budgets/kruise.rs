@@ -44,7 +44,9 @@ async fn works_on(version: &'static str) {
     let _levee = levee(&sandbox).kubeconfig(proxy.kubeconfig()).start().await.unwrap();
 
     let (crowd, updates, zones) = (space("crowd").await, space("updates").await, space("zones").await);
+    let governed = space("governed").await;
     tokio::join!(
+        crate::policies::kruise::a_shut_pdb_holds_evictions_only(&governed),
         a_crowd_is_limited(&crowd),
         an_update_is_reserved(&updates),
         invalid_budgets_say_so(&invalid)
