@@ -25,11 +25,11 @@ use crate::{
         },
         index::pdb::PDBS,
         policies::{Policy, Snapshot, Step},
-        replica::io::Event,
+        replica::{Replica, io::Event},
     },
     runtime::{
         cache::{Cache, Change, Entry, State},
-        client::within,
+        client::{ApiError, within},
         discovery::{Kind, NAMESPACES, NODES},
         queue::Queue,
         watch::Source,
@@ -120,6 +120,11 @@ fn check(entry: &Entry<BudgetPolicy>) -> Policy {
     }
 }
 
+/// Whether a step failed because its budget has changed or gone since the plan, which calls for a new one.
+fn is_overtaken(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<ApiError>().is_some_and(|error| error.is_conflict() || error.is_not_found())
+}
+
 impl Driver {
     /// levee does not guard the `skipped` namespaces, so policies leave them out.
     pub fn follow_policies(self: &Arc<Self>, skipped: BTreeSet<String>) {
@@ -137,8 +142,8 @@ impl Driver {
         self.policies.current().iter().any(|policy| policy.name == name && policy.in_force().is_some())
     }
 
-    /// `None` if policies have nothing to do in the namespace.
-    fn snapshot(&self, namespace: &str, policies: &[Policy]) -> Result<Option<Snapshot>, NotWhole> {
+    /// Lends the replica to `read`, if nothing can be missing from it or from the policies.
+    fn when_whole<T>(&self, read: impl FnOnce(&Replica) -> T) -> Result<T, NotWhole> {
         let stored = &self.policies.stored;
         let knows_policies = stored.state() != State::Listing
             && stored.age().is_some_and(|age| age <= self.config.stale_after);
@@ -146,8 +151,12 @@ impl Driver {
         let view = replica.view(self.now());
         let knows_cluster =
             view.listing.is_none() && !view.stale && replica.is_whole(PDBS) && replica.is_whole(NAMESPACES);
-        let snapshot = || Snapshot::of(replica.namespaces().get(namespace)?, policies);
-        (knows_policies && knows_cluster).then(snapshot).ok_or(NotWhole)
+        (knows_policies && knows_cluster).then(|| read(replica)).ok_or(NotWhole)
+    }
+
+    /// `None` if policies have nothing to do in the namespace.
+    fn snapshot(&self, namespace: &str, policies: &[Policy]) -> Result<Option<Snapshot>, NotWhole> {
+        self.when_whole(|replica| Snapshot::of(replica.namespaces().get(namespace)?, policies))
     }
 
     async fn take(&self, namespace: &str, step: &Step) -> anyhow::Result<()> {

@@ -14,7 +14,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{GATHER, NotWhole, Scope, Work, check, owners::OwnerReads};
+use super::{GATHER, Scope, Work, check, is_overtaken, owners::OwnerReads};
 use crate::{
     budgets::{
         api::{POLICY_LABEL, policy::POLICIES},
@@ -22,7 +22,7 @@ use crate::{
         policies::{Plan, Policy, Problem, Tally},
     },
     runtime::{
-        client::{ApiError, found},
+        client::found,
         meta::{Key, MetaOnly},
         queue::Next,
     },
@@ -88,11 +88,9 @@ impl Leader {
     }
 
     fn queue_every_namespace(&self, policies: Arc<[Policy]>) -> Next {
-        // Namespaces that are listed later would be missing from the statuses.
-        if self.driver.snapshot("", &policies).is_err() {
-            return Next::After(GATHER);
-        }
-        let mut names = BTreeSet::from_iter(self.driver.state.lock().replica.namespaces().keys().cloned());
+        let names =
+            self.driver.when_whole(|replica| BTreeSet::from_iter(replica.namespaces().keys().cloned()));
+        let Ok(mut names) = names else { return Next::After(GATHER) };
         let mut progress = self.progress.lock();
         names.extend(progress.tallies.keys().cloned());
         names.retain(|name| !self.skipped.contains(name));
@@ -103,7 +101,7 @@ impl Leader {
     }
 
     async fn reconcile_namespace(&self, namespace: &str, policies: &Arc<[Policy]>) -> Result<Next> {
-        let Ok::<_, NotWhole>(snapshot) = self.driver.snapshot(namespace, policies) else {
+        let Ok(snapshot) = self.driver.snapshot(namespace, policies) else {
             return Ok(Next::After(RECHECK));
         };
         let (mut plan, mut owners) =
@@ -140,7 +138,7 @@ impl Leader {
         Ok(listed.iter().any(|policy| uids.contains(&policy.metadata.uid)))
     }
 
-    /// Returns the last failure. A conflict is none, since the change behind it leads to a new plan.
+    /// Returns the last failure.
     async fn take_steps(&self, namespace: &str, plan: &mut Plan) -> Result<()> {
         let steps = stream::iter(std::mem::take(&mut plan.steps)).take(STEPS_PER_PLAN);
         let taken = steps.map(|step| async move { (self.driver.take(namespace, &step).await, step) });
@@ -150,7 +148,7 @@ impl Leader {
             && let Some((result, step)) = taken.next().await
         {
             let Err(error) = result else { continue };
-            if error.downcast_ref().is_some_and(ApiError::is_conflict) {
+            if is_overtaken(&error) {
                 continue;
             }
             if let Some(policy) = step.metadata().labels.get(POLICY_LABEL) {

@@ -9,14 +9,11 @@ use anyhow::{Result, anyhow};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::{NotWhole, owners::OwnerReads};
-use crate::{
-    budgets::{
-        api::settings::Target,
-        driver::Driver,
-        policies::{Succession, binds},
-    },
-    runtime::client::ApiError,
+use super::{NotWhole, is_overtaken, owners::OwnerReads};
+use crate::budgets::{
+    api::settings::Target,
+    driver::Driver,
+    policies::{Succession, binds},
 };
 
 const POLL: Duration = Duration::from_millis(25);
@@ -26,9 +23,7 @@ impl Driver {
     pub async fn succeed(&self, namespace: &str, name: &str, target: Option<&Target>) -> Result<()> {
         let heirs = loop {
             match self.write_heirs(namespace, name, target).await {
-                Err(error) if error.downcast_ref().is_some_and(ApiError::is_conflict) => {
-                    sleep(POLL * 4).await
-                }
+                Err(error) if is_overtaken(&error) => sleep(POLL * 4).await,
                 written => break written?,
             }
         };
