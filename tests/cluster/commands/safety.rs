@@ -206,3 +206,34 @@ async fn a_budget_that_broken_pods_have_spent_asks_for_a_review() {
         .await
         .says(&["it needs web-1", "Review before you enforce"]);
 }
+
+#[tokio::test]
+async fn what_audit_mode_would_refuse_is_reported_and_its_remedy_lets_it_pass() {
+    let space = Space::shared("report-audit").await;
+    space.stateful_set("web", 3).await;
+    space.annotated_budget("web", max_unavailable("web", 1), json!({"levee.dev/mode": "audit"})).await;
+    space.annotate("web-2", READY, Some("false")).await;
+    space.counts("web", [3, 2, 2, 0]).await;
+    let operator = space.acting_as("operator", "operators");
+    operator.delete("web-0").await.unwrap();
+    space.status_where("web", |status| !status["refusals"].is_null()).await;
+
+    let found = report(&space).await;
+    assert_eq!(
+        (outline(&found), &found["verdict"]),
+        (vec!["medium would-refuse pub/web".into()], &json!("review"))
+    );
+    assert!(
+        found["findings"][0]["message"]
+            .as_str()
+            .unwrap()
+            .starts_with("1 DELETE request by operator, the last at")
+    );
+    follow(&space, remedy(&found, "medium")).await;
+    assert_eq!(report(&space).await["verdict"], "safe");
+
+    space.edit_budget("web", json!({"metadata": {"annotations": {"levee.dev/mode": "enforce"}}})).await;
+    space.status_where("web", |status| status["mode"] == "enforce").await;
+    space.delete("web-1").await.unwrap_err();
+    operator.delete("web-1").await.unwrap();
+}
