@@ -78,9 +78,9 @@ impl App {
         let budgets = (0..budgets).map(|_| budget(rng)).collect();
         let pdbs = (0..pdbs).map(|_| limit(rng)).collect();
         let tie = match (rng.u8(..6), index % 4) {
-            (0, _) => Some(Tie::Selector),
             (_, 0) => Some(Tie::Volume),
             (_, 1) => Some(Tie::Resources),
+            (0 | 1, _) => Some(Tie::Selector),
             _ => None,
         };
         Self { kind, replicas, tie, ailing: rng.u8(..5) < 2, budgets, pdbs, name }
