@@ -6,11 +6,13 @@
 
 mod callers;
 mod controllers;
+mod drains;
 mod faults;
 mod kubelet;
 mod model;
 mod oracle;
 mod peers;
+mod remedies;
 mod scenario;
 mod wire;
 mod world;
@@ -78,7 +80,7 @@ fn a_seed_replays_exactly() {
 
 /// Each has a seed that shows it. A change to levee or to the model shifts what a seed does, so the
 /// search goes on from there, and prints the seed to write here.
-const SAFEGUARDS: [(Safeguard, u64); 19] = [
+const SAFEGUARDS: [(Safeguard, u64); 20] = [
     (Safeguard::KnownWrite, 0),
     (Safeguard::DepartedEntries, 1),
     (Safeguard::ListAfterGap, 21),
@@ -98,6 +100,7 @@ const SAFEGUARDS: [(Safeguard, u64); 19] = [
     (Safeguard::TimeToLand, 34),
     (Safeguard::SteadyClock, 0),
     (Safeguard::FutureVersions, 9),
+    (Safeguard::OneForcedPod, 8),
 ];
 
 /// The first seed from `first` on that has the flaw when `run` is told to break something, and has

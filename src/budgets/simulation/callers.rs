@@ -33,7 +33,7 @@ impl World {
             let Some(pod) = self.any_pod().filter(|pod| pod.status.ready || self.one_in(3)) else { continue };
             let shape = self.cluster.apps[pod.app].shape;
             let action = match self.dice.u8(..20) {
-                0 if shape != Shape::Sizeless => Action::Relabel,
+                0 if shape != Shape::Sizeless && !pod.detached => Action::Relabel,
                 1 | 2 => Action::SetImage((pod.image + 1) % 3),
                 3..=8 => Action::Delete,
                 _ => Action::Evict,
@@ -107,7 +107,10 @@ impl World {
             self.stuck = self.stuck.take().or((expected != outcome.is_ok()).then(flaw));
             return;
         }
-        let Ok(admitted) = outcome else { return self.totals.refusals += 1 };
+        let Ok(admitted) = outcome else {
+            self.oracle.first_refusals.entry(asked.uid).or_insert(knowledge.arrived);
+            return self.totals.refusals += 1;
+        };
         let Some(pod) = self.cluster.pods.get(&asked.name).filter(|pod| pod.uid == asked.uid).cloned() else {
             return;
         };

@@ -14,7 +14,7 @@ impl World {
             let (size, reuses_names) =
                 (self.cluster.apps[app].size, self.cluster.apps[app].shape.reuses_names());
             let is_taken = |world: &Self, slot| {
-                let holds = |pod: &Pod| reuses_names || !(pod.terminating || pod.released);
+                let holds = |pod: &Pod| reuses_names || !(pod.terminating || pod.released || pod.detached);
                 world.cluster.pods.values().any(|pod| (pod.app, pod.slot) == (app, slot) && holds(pod))
             };
             for slot in 0..size {
@@ -22,11 +22,18 @@ impl World {
                     self.create_pod(app, slot, reuses_names);
                 }
             }
-            let surplus = self
-                .cluster
-                .pods
-                .values()
-                .filter(|pod| pod.app == app && pod.slot >= size && !pod.terminating);
+            let owned = || {
+                self.cluster.pods.values().filter(|pod| pod.app == app && !(pod.terminating || pod.detached))
+            };
+            // A pod that a surge gives back shares its slot with its replacement.
+            let is_spare = |pod: &Pod| {
+                owned().any(|other| {
+                    other.slot == pod.slot
+                        && !other.released
+                        && (other.serves(), pod.uid) > (pod.serves(), other.uid)
+                })
+            };
+            let surplus = owned().filter(|pod| pod.slot >= size || (self.has_remedies && is_spare(pod)));
             for name in Vec::from_iter(surplus.map(|pod| pod.name.clone())) {
                 let peer = self.dice.usize(..self.peers.len());
                 if self.one_in(if size == 0 { 20 } else { 3 }) {
@@ -195,7 +202,8 @@ impl World {
         self.store_budget(name);
     }
 
-    /// Makes an equal budget under another name, and deletes the old one soon after.
+    /// Makes an equal budget under another name, and deletes the old one: soon after, or as a policy
+    /// does, once the new one has a status.
     fn rename_budget(&mut self, old: String) {
         let (uid, era) = (self.next_serial(), self.era);
         let name = format!("{}{uid}", if self.dice.bool() { "a" } else { "z" });
@@ -206,13 +214,30 @@ impl World {
         self.may_need_recount |= self.cluster.apps.iter().any(|app| is_remembered(app) && app.generation > 1);
         self.oracle.copied(self.cluster.budgets[&old].uid, uid, &self.cluster, self.now);
         self.store_budget(&name);
-        let delay = if self.dice.bool() { 0..20 } else { 20..5 * SECOND };
-        self.after(delay, move |world| {
-            if world.era == era && world.cluster.budgets.remove(&old).is_some() {
-                world.store_budget(&old);
-            }
-        });
+        if self.dice.bool() {
+            self.hand_over(old, name, era);
+        } else {
+            let delay = if self.dice.bool() { 0..20 } else { 20..5 * SECOND };
+            self.after(delay, move |world| _ = world.delete_budget(&old, era));
+        }
         self.after(0..300, Self::make_requests);
+    }
+
+    fn delete_budget(&mut self, name: &str, era: u32) -> Option<Budget> {
+        let deleted = (self.era == era).then(|| self.cluster.budgets.remove(name))??;
+        self.store_budget(name);
+        Some(deleted)
+    }
+
+    fn hand_over(&mut self, old: String, new: String, era: u32) {
+        self.after(5..200, move |world| match world.cluster.budgets.get(&new).cloned() {
+            Some(heir) if heir.status.is_some() => {
+                let deleted = world.delete_budget(&old, era).filter(|deleted| deleted.limit == heir.limit);
+                deleted.into_iter().for_each(|deleted| world.oracle.handed_over(deleted.uid, heir.uid));
+            }
+            Some(_) => world.hand_over(old, new, era),
+            None => {}
+        });
     }
 
     pub fn ask_for_recounts(&mut self) {

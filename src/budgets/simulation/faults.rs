@@ -162,11 +162,15 @@ pub enum Script {
     LateRepeats,
     /// A status is restored from a cluster whose versions are far higher.
     ForeignStatus,
+    /// Every node is drained while no pod can start.
+    StuckDrains,
 }
 
 impl Script {
     pub fn of(seed: u64) -> Option<Self> {
-        [Self::BlindLeader, Self::LateRepeats, Self::ForeignStatus].get(11 - seed as usize % 12).copied()
+        [Self::BlindLeader, Self::LateRepeats, Self::ForeignStatus, Self::StuckDrains]
+            .get(11 - seed as usize % 12)
+            .copied()
     }
 }
 

@@ -31,9 +31,10 @@ impl World {
     /// Takes up a pod in whatever state it is, as when it is new or the cluster has been restored.
     pub fn attend_to(&mut self, name: &str) {
         let Some(pod) = self.cluster.pods.get(name) else { return };
+        let held = self.starts_held_until.saturating_sub(self.now);
         match pod.container {
             _ if pod.terminating => self.finish_terminating(name),
-            Container::Absent => self.later_in_pod(name, 10..200, |world, pod| {
+            Container::Absent => self.later_in_pod(name, held + 10..held + 200, |world, pod| {
                 (pod.scheduled, pod.status.run) = (true, Some(0));
                 world.begin_start(pod);
                 true

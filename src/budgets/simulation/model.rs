@@ -81,6 +81,11 @@ pub struct Pod {
     pub terminating: bool,
     pub status: Status,
     pub container: Container,
+    /// It belongs to its Deployment, and its ReplicaSet no longer counts it.
+    pub detached: bool,
+    /// levee's condition and annotation, as JSON. The oracle never looks inside.
+    pub pending: Option<std::rc::Rc<str>>,
+    pub surge_state: Option<std::rc::Rc<str>>,
 }
 
 /// What the kubelet has reported.
@@ -131,10 +136,20 @@ pub struct Budget {
     pub choice: Choice,
     pub limit: Limit,
     pub by_zone: bool,
+    pub surge: bool,
+    pub deadline: Option<Time>,
     /// The last request for a recount.
     pub recount: Option<u64>,
     /// As levee wrote it. The oracle never looks inside.
     pub status: Option<std::rc::Rc<super::wire::Status>>,
+}
+
+/// A time in which the node of one zone was cordoned.
+#[derive(Clone, Copy, Debug)]
+pub struct Cordon {
+    pub zone: usize,
+    pub from: Time,
+    pub until: Time,
 }
 
 /// Which pods a budget is about.

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::model::{Action, App, Budget, Choice, Cluster, Limit, Pod, SECOND, Shape, Time, ZONES};
+use super::model::{Action, App, Budget, Choice, Cluster, Cordon, Limit, Pod, SECOND, Shape, Time, ZONES};
 
 /// A replica refuses rather than trust a watch that is further behind than this.
 const LONGEST_LAG: Time = 31 * SECOND;
@@ -40,6 +40,13 @@ pub struct Oracle {
     teardowns: Vec<(Time, usize, usize)>,
     /// The slots whose pod was disrupted and is not back yet, with the budgets that had agreed.
     vacated: BTreeMap<(usize, usize), BTreeSet<u64>>,
+    pub cordons: Vec<Cordon>,
+    /// By the pod's UID.
+    pub first_refusals: BTreeMap<u64, Time>,
+    /// How many admissions only a deadline has excused.
+    pub forced: u64,
+    /// By application, when one of its pods last began to serve or changed its labels or size.
+    last_changes: BTreeMap<usize, Time>,
 }
 
 struct Record {
@@ -49,6 +56,15 @@ struct Record {
     /// levee has shown that it knows the sizes which no object states.
     knows_sizes: bool,
     last_admission: Option<Time>,
+    last_forced: Option<Forced>,
+}
+
+#[derive(Clone, Copy)]
+struct Forced {
+    pod: u64,
+    arrived: Time,
+    /// The replica had every change from before this time.
+    known: Time,
 }
 
 struct Admission {
@@ -107,13 +123,25 @@ impl Oracle {
     /// Takes in any change to the cluster.
     pub fn observe(&mut self, cluster: &Cluster, now: Time) {
         for budget in cluster.budgets.values() {
-            let new =
-                || Record { created: now, history: Vec::new(), knows_sizes: false, last_admission: None };
+            let new = || Record {
+                created: now,
+                history: Vec::new(),
+                knows_sizes: false,
+                last_admission: None,
+                last_forced: None,
+            };
             let record = self.budgets.entry(budget.uid).or_insert_with(new);
             let total = total(cluster, budget, record.knows_sizes);
             if record.history.last().is_none_or(|(_, last)| *last != (budget.limit, total)) {
                 record.history.push((now, (budget.limit, total)));
             }
+        }
+        for pod in cluster.pods.values().filter(|_| !self.cordons.is_empty()) {
+            let last = self.last_changes.entry(pod.app).or_default();
+            *last = (*last)
+                .max(pod.status.ready_since)
+                .max(pod.labelled_at)
+                .max(cluster.apps[pod.app].emptied_at.unwrap_or(0));
         }
         for admission in self.admissions.iter_mut().filter(|a| !a.is_in_flight && a.shown.is_none()) {
             let pod = cluster.pods.values().find(|pod| pod.uid == admission.pod);
@@ -131,6 +159,12 @@ impl Oracle {
         self.observe(cluster, now);
         let earlier = self.budgets[&old].history.clone();
         self.budgets.entry(new).and_modify(|record| _ = record.history.splice(..0, earlier));
+    }
+
+    /// There is no moment at which neither binds, however far a replica is behind.
+    pub fn handed_over(&mut self, old: u64, new: u64) {
+        let since = self.budgets[&old].created;
+        self.budgets.entry(new).and_modify(|record| record.created = since);
     }
 
     pub fn failed(&mut self, app: usize, now: Time) {
@@ -154,7 +188,7 @@ impl Oracle {
     /// Nothing that was admitted before a restore binds anybody after it.
     pub fn restored(&mut self, cluster: &Cluster, now: Time) {
         self.vacated.clear();
-        self.budgets.values_mut().for_each(|record| record.knows_sizes = false);
+        self.budgets.values_mut().for_each(|record| (record.knows_sizes, record.last_forced) = (false, None));
         let restarting = cluster.pods.values().filter(|pod| pod.status.ready && !pod.serves());
         let excused = |pod: &Pod| {
             let bound = BTreeSet::new();
@@ -205,7 +239,9 @@ impl Oracle {
             // A pod that has only just turned Ready needed no room, unless another has counted on it.
             let (since, last_admission) = (pod.status.ready_since, self.budgets[&budget.uid].last_admission);
             if since < knowledge.arrived || last_admission.is_some_and(|time| time > since) {
-                at_the_limit |= self.check_count(cluster, budget, case)?;
+                at_the_limit |= self
+                    .check_count(cluster, budget, case)
+                    .or_else(|flaw| self.check_deadline(budget, case, now, flaw))?;
                 self.budgets.entry(budget.uid).and_modify(|record| record.last_admission = Some(now));
             }
             if budget.by_zone && since < knowledge.arrived {
@@ -282,6 +318,45 @@ impl Oracle {
             )),
             false => Ok(left == floor),
         }
+    }
+
+    /// An eviction beyond the limit needs a deadline that has passed, and goes alone until it is replaced.
+    fn check_deadline(
+        &mut self,
+        budget: &Budget,
+        case: &Case<'_>,
+        now: Time,
+        flaw: String,
+    ) -> Result<bool, String> {
+        let (Case { pod, knowledge, .. }, Some(deadline), Action::Evict) =
+            (case, budget.deadline, case.action)
+        else {
+            return Err(flaw);
+        };
+        let known =
+            knowledge.pods.min(knowledge.workloads).max(knowledge.arrived.saturating_sub(LONGEST_LAG));
+        let is_drained = |cordon: &Cordon| {
+            cordon.zone == pod.zone() && cordon.from + deadline <= now && cordon.until >= known
+        };
+        let has_waited = self.first_refusals.get(&pod.uid).is_some_and(|first| first + deadline <= now);
+        if !has_waited || !self.cordons.iter().any(is_drained) {
+            return Err(format!("{flaw}; its deadline has not passed"));
+        }
+        let may_be_replaced = |last: Forced| {
+            self.last_changes.iter().any(|(app, time)| budget.choice.has_app(*app) && *time >= last.known)
+        };
+        let last = self.budgets[&budget.uid].last_forced;
+        if last.is_some_and(|last| {
+            last.pod != pod.uid && now < last.arrived + deadline && !may_be_replaced(last)
+        }) {
+            return Err(format!("{flaw}; the last pod to go by its deadline has not been replaced"));
+        }
+        if case.lands && last.is_none_or(|last| last.pod != pod.uid) {
+            let forced = Forced { pod: pod.uid, arrived: knowledge.arrived, known };
+            self.budgets.entry(budget.uid).and_modify(|record| record.last_forced = Some(forced));
+            self.forced += 1;
+        }
+        Ok(true)
     }
 
     fn check_zones(&self, budget: &Budget, pod: &Pod) -> Result<(), String> {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::SignedDuration;
 
 use super::{
     model::{Choice, SECOND, Time, ZONES},
@@ -20,6 +20,7 @@ use crate::{
         api::{BUDGETS, Metadata, Status},
         count::{ledger::Lapses, view::Now},
         index::{owners::Lookup, workload::Failure},
+        remedies::Remedies,
         replica::{
             Config, Replica,
             io::{Call, Effect, Event, Input, Object, Reply, WriteError},
@@ -39,10 +40,13 @@ pub struct Change {
 }
 
 pub struct Peer {
-    replica: Replica,
+    pub replica: Replica,
+    pub remedies: Remedies,
+    /// When the remedies are next looked at.
+    pub remedies_at: Option<Time>,
     /// Tells what was meant for an earlier process.
     life: u32,
-    started: Time,
+    pub started: Time,
     /// Of its wall clock, in seconds.
     skew: i64,
     timer: Option<Time>,
@@ -78,10 +82,15 @@ pub enum State {
 
 impl Peer {
     pub fn new(dice: &mut Rng) -> Self {
-        let config =
-            Config { lapses: Lapses::default(), stale_after: Duration::from_secs(30), seed: dice.u64(..) };
+        let config = Config {
+            lapses: Lapses { surge: Duration::from_secs(60), ..Lapses::default() },
+            stale_after: Duration::from_secs(30),
+            seed: dice.u64(..),
+        };
         Self {
             replica: Replica::new(config),
+            remedies: Remedies::default(),
+            remedies_at: None,
             life: dice.u32(..),
             started: 0,
             skew: if dice.bool() { dice.i64(-60..60) } else { 0 },
@@ -96,6 +105,10 @@ impl Peer {
 
     pub fn steady(&self, time: Time) -> Duration {
         Duration::from_millis(time.saturating_sub(self.started))
+    }
+
+    pub fn now(&self, time: Time) -> Now {
+        Now { steady: self.steady(time), wall: wire::wall(time) + SignedDuration::from_secs(self.skew) }
     }
 
     pub fn knowledge(&self, now: Time) -> Knowledge {
@@ -130,6 +143,9 @@ impl World {
     /// Also stands for a crash and a restart.
     pub fn start_peer(&mut self, peer: usize) {
         self.peers[peer] = Peer { started: self.now, ..Peer::new(&mut self.dice) };
+        // A deadline is only as good as the clocks.
+        self.peers[peer].skew *=
+            i64::from(self.cluster.budgets.values().all(|budget| budget.deadline.is_none()));
         self.feed(peer, Input::Start);
         self.prove_watches(peer);
     }
@@ -160,8 +176,8 @@ impl World {
             return waiting.push(input);
         }
         self.totals.steps += 1;
-        let wall = Timestamp::from_millisecond((1_800_000_000 + peer.skew) * 1000 + self.now as i64).unwrap();
-        for effect in peer.replica.step(input, Now { steady: peer.steady(self.now), wall }) {
+        let now = peer.now(self.now);
+        for effect in peer.replica.step(input, now) {
             match effect {
                 Effect::Watch(kind) => self.later_in_peer(index, 1..20, move |world| world.list(index, kind)),
                 Effect::Call(id, call) => self.call(index, id, call),
@@ -177,24 +193,19 @@ impl World {
                     });
                 }
                 Effect::Routes(serial, _) => self.feed(index, Input::Routed(serial)),
-                Effect::Ready | Effect::Notice(..) | Effect::Refused(..) | Effect::Waiting(_) => {}
+                Effect::Refused(namespace, refused) if self.has_remedies => {
+                    self.peers[index].remedies.refused(&namespace, &refused.0, &refused.1, now)
+                }
+                Effect::Waiting(namespace) => self.peers[index].remedies.changed(&namespace),
+                _ => {}
             }
         }
+        self.schedule_remedies(index);
     }
 
     fn objects(&self, kind: Kind) -> Vec<(Key, u64, Option<Object>)> {
         let (key, cluster) = (|name: &str| Key::new(wire::NAMESPACE, name), &self.cluster);
-        let node = |zone| {
-            let labels = BTreeMap::from([("zone".to_owned(), format!("zone{zone}"))]);
-            (
-                Key::new("", format!("node{zone}")),
-                1,
-                Some(Object::Node(crate::budgets::index::node::Node {
-                    labels: (&labels).into(),
-                    drain: Default::default(),
-                })),
-            )
-        };
+        let node = |zone| (Key::new("", format!("node{zone}")), 1, Some(self.node_object(zone)));
         match kind {
             PODS => cluster
                 .pods
@@ -274,8 +285,11 @@ impl World {
             self.trace(|_| {
                 format!("replica {peer} sees {} {} at {}", kind.plural, change.name, change.version)
             });
-            let event =
-                Event::Set(Key::new(wire::NAMESPACE, &change.name), change.version, change.object.clone());
+            let event = Event::Set(
+                Key::new(if kind == NODES { "" } else { wire::NAMESPACE }, &change.name),
+                change.version,
+                change.object.clone(),
+            );
             self.feed(peer, Input::Watch(kind, event));
         }
     }

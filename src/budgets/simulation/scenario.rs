@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::{
-    model::{App, Budget, Choice, Cluster, Limit, Shape},
+    model::{App, Budget, Choice, Cluster, Limit, SECOND, Shape},
     oracle::total,
 };
 
@@ -18,10 +18,12 @@ const SHAPES: [Shape; 8] = [
     Shape::Bare,
 ];
 
-pub fn cluster(dice: &mut Rng, prunes: bool) -> Cluster {
+/// With `drains`, budgets may have surges and deadlines.
+pub fn cluster(dice: &mut Rng, prunes: bool, drains: bool) -> Cluster {
     let mut cluster = Cluster::default();
     for _ in 0..dice.usize(1..=3) {
         let (shape, size) = (SHAPES[dice.usize(..SHAPES.len())], dice.usize(3..=6));
+        let shape = if drains && dice.bool() { Shape::Deployment } else { shape };
         cluster.apps.push(App {
             shape,
             size,
@@ -46,8 +48,22 @@ pub fn cluster(dice: &mut Rng, prunes: bool) -> Cluster {
         let by_zone = can_be_zoned && !prunes && dice.u8(..3) == 0;
         cluster.apps[app].is_fixed |= by_zone;
         let limit = Limit::MaxUnavailable(1);
-        let mut budget =
-            Budget { uid, version: uid, generation: 1, choice, limit, by_zone, recount: None, status: None };
+        let (surge, deadline) = (
+            drains && dice.bool(),
+            (drains && !prunes && !by_zone && dice.u8(..4) > 0).then_some(20 * SECOND),
+        );
+        let mut budget = Budget {
+            uid,
+            version: uid,
+            generation: 1,
+            choice,
+            limit,
+            by_zone,
+            surge,
+            deadline,
+            recount: None,
+            status: None,
+        };
         budget.limit = self::limit(dice, &cluster, &budget);
         cluster.budgets.insert(format!("budget{uid}"), budget);
         cluster.revision = uid;
@@ -55,10 +71,16 @@ pub fn cluster(dice: &mut Rng, prunes: bool) -> Cluster {
     cluster
 }
 
-/// One that leaves room for a pod or two.
+/// One that leaves room for a pod or two, or else only a surge does.
 pub fn limit(dice: &mut Rng, cluster: &Cluster, budget: &Budget) -> Limit {
+    let only_deployments = cluster
+        .apps
+        .iter()
+        .enumerate()
+        .all(|(index, app)| !budget.choice.has_app(index) || app.shape == Shape::Deployment);
     match dice.u8(..8) {
         _ if budget.by_zone => Limit::MaxUnavailablePercent(100),
+        0..=2 if budget.surge && only_deployments => Limit::MaxUnavailable(0),
         0 => Limit::MaxUnavailablePercent(25),
         1 => Limit::MinAvailablePercent(50),
         2 => Limit::MinAvailable(total(cluster, budget, true).saturating_sub(2)),

@@ -1,15 +1,17 @@
 //! The model's objects as the API server would send them, read by levee's own decoders.
 
+use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::model::{App, Budget, Choice, Cluster, Limit, Pod, Shape};
+use super::model::{App, Budget, Choice, Cluster, Limit, Pod, Shape, Time};
 pub use crate::budgets::api::Status;
 use crate::{
     budgets::{
-        api::{Owner, PodUnavailableBudget, RECOUNT},
+        api::{Owner, PodUnavailableBudget, RECOUNT, surge::SURGE_STATE},
         index::{
             kinds::{DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS},
+            node::Node,
             owners::Lookup,
             pod::PodObject,
             workload::{Failure, Workload, WorkloadObject},
@@ -54,7 +56,11 @@ pub fn pod(pod: &Pod, cluster: &Cluster, reports: bool) -> PodObject {
     let Pod { name, uid, version, app, image, .. } = pod;
     let role = if pod.is_primary { "primary" } else { "replica" };
     let template = if pod.relabelled { String::new() } else { format!(r#","app":"app{app}","tier":"all""#) };
-    let owner = chain(cluster.apps[*app].shape).first().filter(|_| !pod.released).map_or(String::new(), |(api, kind)| {
+    let shape = cluster.apps[*app].shape;
+    let hash = if shape == Shape::Deployment && !pod.detached { r#","pod-template-hash":"h""# } else { "" };
+    let surge = pod.surge_state.as_ref().map_or(String::new(), |state| format!(r#""{SURGE_STATE}":{state}"#));
+    let pending = pod.pending.as_ref().map_or(String::new(), |condition| format!(",{condition}"));
+    let owner = chain(shape).get(usize::from(pod.detached)).filter(|_| !pod.released).map_or(String::new(), |(api, kind)| {
         format!(r#"{{"apiVersion":"{api}","kind":"{kind}","name":"app{app}","uid":"{kind}{app}","controller":true}}"#)
     });
     let deleted = if pod.terminating { r#""2030-01-01T00:00:00Z""# } else { "null" };
@@ -71,9 +77,9 @@ pub fn pod(pod: &Pod, cluster: &Cluster, reports: bool) -> PodObject {
     let ready = if pod.status.ready { "True" } else { "False" };
     let text = format!(
         r#"{{"metadata":{{"name":"{name}","uid":"{uid}","resourceVersion":"{version}","generation":{generation},
-"labels":{{"role":"{role}"{template}}},"ownerReferences":[{owner}],"deletionTimestamp":{deleted}}},
+"labels":{{"role":"{role}"{template}{hash}}},"annotations":{{{surge}}},"ownerReferences":[{owner}],"deletionTimestamp":{deleted}}},
 "spec":{{"nodeName":"{node}","containers":[{{"name":"app","image":"app:{image}"}}],"terminationGracePeriodSeconds":30}},
-"status":{{"phase":"{phase}","observedGeneration":{observed},"conditions":[{{"type":"Ready","status":"{ready}"}}],
+"status":{{"phase":"{phase}","observedGeneration":{observed},"conditions":[{{"type":"Ready","status":"{ready}"}}{pending}],
 "containerStatuses":[{container}]}}}}"#
     );
     serde_json::from_str(&text).unwrap()
@@ -85,6 +91,7 @@ fn owner(index: usize, app: &App, level: usize) -> WorkloadObject {
         "metadata": {"name": name, "uid": format!("{kind}{index}"), "ownerReferences": owner_references(index, app.shape, level + 1)},
         "spec": {
             "replicas": if matches!(kind, "Database" | "Sharded") { 1 } else { app.size },
+            "strategy": if kind == "Deployment" { json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%"}}) } else { json!({}) },
             "selector": {"matchLabels": {"app": name}}, "template": {"metadata": {"labels": {"app": name, "tier": "all"}}},
         },
         "status": {"selector": format!("app={name}")},
@@ -136,12 +143,25 @@ pub fn budget(name: &str, budget: &Budget, cluster: &Cluster) -> PodUnavailableB
     }
     let zones = budget.by_zone.then(|| ("levee.dev/topology-key".to_owned(), "zone".into()));
     let recount = budget.recount.map(|token| (RECOUNT.to_owned(), token.to_string().into()));
+    let surge = budget.surge.then(|| ("levee.dev/surge".to_owned(), "true".into()));
+    let deadline = budget.deadline.map(|time| ("levee.dev/deadline".to_owned(), format!("{time}ms").into()));
     let metadata = json!({
         "name": name, "uid": budget.uid.to_string(), "resourceVersion": budget.version.to_string(),
-        "generation": budget.generation, "annotations": serde_json::Map::from_iter(zones.into_iter().chain(recount)),
+        "generation": budget.generation, "annotations": serde_json::Map::from_iter([zones, recount, surge, deadline].into_iter().flatten()),
     });
     PodUnavailableBudget {
         status: budget.status.as_deref().cloned(),
         ..read(json!({"metadata": metadata, "spec": spec}))
     }
+}
+
+pub fn wall(time: Time) -> Timestamp {
+    Timestamp::from_millisecond(1_800_000_000_000 + time as i64).unwrap()
+}
+
+/// `cordoned` is since when it is.
+pub fn node(zone: usize, cordoned: Option<Time>) -> Node {
+    let taint = |since| json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": wall(since)});
+    let spec = json!({"unschedulable": cordoned.is_some(), "taints": Vec::from_iter(cordoned.map(taint))});
+    read(json!({"metadata": {"labels": {"zone": format!("zone{zone}")}}, "spec": spec}))
 }

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::{
     callers::Request,
     faults::{Fault, Script},
-    model::{Action, Cluster, SECOND, Time},
+    model::{Action, Cluster, Pod, SECOND, Time},
     oracle::{self, Oracle},
     peers::{Change, Peer},
     scenario, wire,
@@ -35,6 +35,9 @@ pub struct Totals {
     /// Admitted requests that took a serving pod from a budget.
     pub disruptions: u64,
     pub at_the_limit: u64,
+    /// Beyond the limit, after a deadline.
+    pub forced: u64,
+    pub surges: u64,
     pub refusals: u64,
     pub faults: u64,
     pub restores: u64,
@@ -45,6 +48,8 @@ impl std::ops::AddAssign for Totals {
     fn add_assign(&mut self, other: Self) {
         self.disruptions += other.disruptions;
         self.at_the_limit += other.at_the_limit;
+        self.forced += other.forced;
+        self.surges += other.surges;
         self.refusals += other.refusals;
         self.faults += other.faults;
         self.restores += other.restores;
@@ -66,6 +71,9 @@ pub struct World {
     pub script: Option<Script>,
     /// Nobody makes a new request until then.
     pub quiet_until: Time,
+    pub starts_held_until: Time,
+    /// levee may write to pods, and nodes are drained.
+    pub has_remedies: bool,
     pub flaw: Option<Flaw>,
     /// What was still wrong at the last look in the calm.
     pub stuck: Option<String>,
@@ -90,9 +98,12 @@ impl World {
     pub fn new(seed: u64, is_traced: bool) -> Self {
         let mut dice = Rng::with_seed(seed);
         let (reports_generations, prunes) = (dice.u8(..8) > 0, dice.u8(..6) == 0);
+        let has_remedies = seed % 6 == 2;
         Self {
             now: 0,
-            cluster: scenario::cluster(&mut dice, prunes),
+            cluster: scenario::cluster(&mut dice, prunes, has_remedies),
+            has_remedies,
+            starts_held_until: 0,
             peers: (0..3).map(|_| Peer::new(&mut dice)).collect(),
             faults: Fault::some(&mut dice),
             script: Script::of(seed),
@@ -132,7 +143,15 @@ impl World {
         self.repeat(0..2 * pause, STORM.end, Self::inject_fault);
         let pause = [5, 30, 120][self.dice.usize(..3)] * SECOND;
         self.repeat(0..2 * pause, STORM.end, Self::change_cluster);
+        if self.has_remedies {
+            self.repeat(0..40 * SECOND, STORM.end, Self::drain);
+        }
         match self.script {
+            Some(Script::StuckDrains) => self.repeat(
+                120 * SECOND..150 * SECOND,
+                STORM.end - 60 * SECOND,
+                Self::drain_without_replacements,
+            ),
             Some(Script::BlindLeader) => {
                 self.repeat(100 * SECOND..150 * SECOND, STORM.end, Self::blind_the_leader)
             }
@@ -149,11 +168,11 @@ impl World {
                 self.ask_for_recounts();
             }
             self.run_until(self.now + 15 * SECOND)?;
-            self.stuck = self.wrong_status();
+            self.stuck = self.wrong_status().or_else(|| self.leftover());
             self.probe_every_replica();
             self.run_until(self.now + 10 * SECOND)?;
             match self.stuck.take() {
-                None => return Ok(self.totals),
+                None => return Ok(Totals { forced: self.oracle.forced, ..self.totals }),
                 Some(flaw) if self.now > calm + CALM => return Err(Flaw::Stuck(flaw)),
                 Some(_) => {}
             }
@@ -264,16 +283,17 @@ impl World {
         None
     }
 
+    pub fn has_room_for(&self, pod: &Pod) -> bool {
+        self.cluster.budgets.values().filter(|budget| budget.choice.covers(pod)).all(|budget| {
+            let serving = self.cluster.pods.values().filter(|pod| budget.choice.covers(pod) && pod.serves());
+            serving.count() > oracle::required(budget.limit, oracle::total(&self.cluster, budget, true))
+        })
+    }
+
     /// Every replica must then admit any pod whose budgets all have room, and no other.
     fn probe_every_replica(&mut self) {
         for pod in Vec::from_iter(self.cluster.pods.values().cloned()) {
-            let has_room =
-                self.cluster.budgets.values().filter(|budget| budget.choice.covers(&pod)).all(|budget| {
-                    let serving =
-                        self.cluster.pods.values().filter(|pod| budget.choice.covers(pod) && pod.serves());
-                    serving.count()
-                        > oracle::required(budget.limit, oracle::total(&self.cluster, budget, true))
-                });
+            let has_room = self.has_room_for(&pod);
             (0..self.peers.len()).for_each(|peer| self.ask(peer, &pod.name, Action::Evict, Some(has_room)));
         }
     }
