@@ -17,6 +17,7 @@ use crate::webhook::{Webhooks, review::Caller};
 
 const POD_PATH: &str = "/validate/pods";
 const BUDGET_PATH: &str = "/validate/budgets";
+const BUDGET_DELETE_PATH: &str = "/validate/budget-deletes";
 const TRACE_PATH: &str = "/validate/traces";
 
 /// Who and what is never held back.
@@ -45,8 +46,10 @@ pub fn register(driver: Arc<Driver>, exemptions: Exemptions, webhooks: &mut Webh
     let admission = Arc::new(Admission { driver, exemptions });
     let shared = admission.clone();
     webhooks.route(POD_PATH, move |review| pods::review(shared.clone(), review));
-    let shared = admission.clone();
-    webhooks.route(BUDGET_PATH, move |review| budgets::review(shared.clone(), review));
+    for path in [BUDGET_PATH, BUDGET_DELETE_PATH] {
+        let shared = admission.clone();
+        webhooks.route(path, move |review| budgets::review(shared.clone(), review));
+    }
     let shared = admission.clone();
     webhooks.route(TRACE_PATH, move |review| std::future::ready(traces::review(&shared, &review)));
     webhooks.route(policies::PATH, policies::review);

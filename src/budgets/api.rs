@@ -1,6 +1,7 @@
 //! What is stored: budgets, their settings and status, and the keys of reservations.
 
 mod budget;
+pub mod gate;
 mod operation;
 mod owner;
 pub mod pending;

@@ -5,6 +5,7 @@ pub mod assessment;
 pub mod caller;
 pub mod deadline;
 pub mod disruption;
+pub mod gate;
 pub mod refusal;
 pub mod relief;
 pub mod shortage;
@@ -12,6 +13,7 @@ pub mod surge;
 
 mod budget_fault;
 mod cut_off;
+pub mod gang;
 mod last_pod;
 mod leader_behind;
 mod ledger_full;
@@ -20,8 +22,11 @@ mod not_counted;
 mod other_domain;
 pub mod pdb;
 mod room_taken;
+mod settling;
+mod shard;
 mod unhealthy;
 mod unknown_member;
+mod unlabelled;
 mod unseen_pod;
 mod yielding;
 
@@ -45,13 +50,17 @@ const PRECONDITIONS: [Check; 7] = [
     ledger_full::check,
 ];
 /// Whether the application can spare the pod. A deadline overrides these.
-const LIMITS: [Check; 6] = [
+const LIMITS: [Check; 10] = [
+    unlabelled::check,
+    settling::check,
+    shard::check,
     no_room::check,
     unhealthy::check,
     room_taken::check,
     last_pod::check,
     leader_behind::check,
     other_domain::check,
+    gate::check,
 ];
 /// A caller that the budget never holds meets only what keeps its reservation from being stored.
 const STORAGE: [Check; 3] = [cut_off::check, not_counted::check, ledger_full::check];
@@ -64,7 +73,7 @@ pub enum Pass {
 }
 
 /// What one budget makes of a disruption now.
-pub fn weigh(count: &Count<'_>, disruption: &Disruption) -> Result<Pass, Box<Refusal>> {
+pub fn weigh(count: &Count<'_>, disruption: &Disruption) -> Result<Pass, Refusal> {
     let first = |checks: &[Check]| checks.iter().find_map(|check| check(count, disruption));
     let cause = match disruption.is_exempt_from(count.budget, count.index()) {
         true => first(&STORAGE),
@@ -79,11 +88,11 @@ pub fn weigh(count: &Count<'_>, disruption: &Disruption) -> Result<Pass, Box<Ref
         shortage.wedge = Wedge::behind(&disruption.pod, count.index());
     }
     let relief = Relief { surge: surge::after(&cause, count.namespace, &count.view, disruption), deadline };
-    Err(Box::new(Refusal { budget: Some(count.budget.name().to_owned()), cause, relief }))
+    Err(Refusal { budget: Some(count.budget.name().to_owned()), cause, relief: Box::new(relief) })
 }
 
 /// Why one budget does not admit a disruption now.
 #[cfg(test)]
 pub fn judge(count: &Count<'_>, disruption: &Disruption) -> Option<Refusal> {
-    weigh(count, disruption).err().map(|refusal| *refusal)
+    weigh(count, disruption).err()
 }

@@ -6,21 +6,24 @@
 pub mod budget;
 pub mod fault;
 mod forced;
+pub mod groups;
 pub mod ledger;
 pub mod members;
 pub mod namespace;
 pub mod remembered;
 mod restarts;
+mod settling;
 pub mod sizing;
 mod status;
 pub mod topology;
 pub mod view;
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 use self::{
     budget::Budget,
     fault::{Fault, HiddenOwner},
+    groups::Groups,
     ledger::Entry,
     members::{Membership, Tally},
     namespace::Namespace,
@@ -73,7 +76,9 @@ pub struct Count<'a> {
     pub unread: Option<&'a Owner>,
     /// The owners that leave it unknown whether some pods are members.
     pub hidden: Vec<HiddenOwner>,
-    /// By this replica's view alone.
+    /// In pods, by this replica's view alone.
+    pub pods: Counts,
+    /// The same as the status states it: in gangs, or summed over shards, if the budget has those.
     pub own: Counts,
     /// The stricter of that and the stored status.
     pub agreed: Counts,
@@ -85,6 +90,9 @@ pub struct Count<'a> {
     pub topology: Option<Topology<'a>>,
     /// The pod that a deadline last let go, while the next has to wait for it.
     pub forced: Option<Forced>,
+    /// The members that are Ready and add no room yet, each with how long that lasts.
+    pub settling: BTreeMap<Arc<str>, Duration>,
+    pub groups: Option<Groups<'a>>,
 }
 
 impl<'a> Count<'a> {
@@ -103,6 +111,7 @@ impl<'a> Count<'a> {
             fault,
             unread,
             hidden,
+            pods: own,
             own,
             agreed,
             active: 0,
@@ -110,9 +119,14 @@ impl<'a> Count<'a> {
             reserved,
             topology,
             forced: None,
+            settling: BTreeMap::new(),
+            groups: None,
         };
+        count.find_settling();
         count.tally();
         count.find_gaps();
+        count.find_groups();
+        count.agree();
         count.find_domains();
         count.find_forced();
         count
@@ -132,7 +146,10 @@ impl<'a> Count<'a> {
             tally.available = tally.available.saturating_sub(available);
         }
         // Pods that may be members add no room, but whatever they lack is taken off.
-        let mut lacking = unknown_sizing.size().saturating_sub(unknown.total.available);
+        let mut lacking = unknown_sizing
+            .size()
+            .saturating_sub(unknown.total.available)
+            .saturating_add(self.settling.len() as u32);
         for pod in self.reserved.keys().filter_map(|name| self.index().pods.get(name)) {
             let is_unknown =
                 || pod.is_available() && self.budget.covers(pod, self.index()) == Membership::Unknown;
@@ -142,15 +159,25 @@ impl<'a> Count<'a> {
         let size = sizing.size();
         let total = settings.total.unwrap_or(size);
         let available = tally.available.saturating_sub(lacking);
-        let own = Counts { total, size, desired: settings.limit.desired(total), available };
-        let number = |stored: i32| u32::try_from(stored).unwrap_or(0);
+        self.pods = Counts { total, size, desired: settings.limit.desired(total), available };
+        (self.own, self.active) = (self.pods, tally.active);
+    }
+
+    fn agree(&mut self) {
+        let (own, number) = (self.own, |stored: i32| u32::try_from(stored).unwrap_or(0));
         self.agreed = self.budget.counted().filter(|_| !self.view.leader).map_or(own, |stored| Counts {
             total: own.total.max(number(stored.total_replicas)),
             desired: own.desired.max(number(stored.desired_available)),
             available: own.available.min(number(stored.current_available)),
-            size,
+            size: own.size,
         });
-        (self.own, self.active) = (own, tally.active);
+    }
+
+    /// Sets the fault of a budget with `setting`, if the installed CRD prunes the newer fields of the status.
+    fn require_storage(&mut self, setting: &'static str) {
+        if self.budget.counted().is_some_and(|stored| stored.mode.is_none()) {
+            self.fault.get_or_insert(Fault::NotStored(setting));
+        }
     }
 
     fn find_gaps(&mut self) {
@@ -190,6 +217,7 @@ impl<'a> Count<'a> {
         };
         let shortfall = match self.held.iter().find(is_unseen) {
             Some(_) => u32::MAX,
+            None if self.groups.is_some() => self.pods.total.saturating_sub(self.pods.available),
             None => self.agreed.total.saturating_sub(self.agreed.available),
         };
         let out: Vec<_> = self.unavailable().map(|(pod, _)| pod).collect();
@@ -201,14 +229,26 @@ impl<'a> Count<'a> {
     }
 
     /// The active members. It looks at every pod in the namespace.
-    fn members(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    pub fn members(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
         let (budget, index) = (self.budget, self.index());
         index.pods.iter().filter(move |pod| pod.is_active() && budget.covers(pod, index) == Membership::In)
     }
 
     /// How many more pods may be disrupted.
     pub fn allowed(&self) -> u32 {
-        if self.fault.is_some() { 0 } else { self.agreed.allowed() }
+        match &self.groups {
+            _ if self.fault.is_some() => 0,
+            Some(groups) if groups.has_shards() => {
+                let unseen = self.own.available.saturating_sub(self.agreed.available);
+                groups.shards().map(|(_, counts)| counts.allowed()).sum::<u32>().saturating_sub(unseen)
+            }
+            _ => self.agreed.allowed(),
+        }
+    }
+
+    /// The counts that the limit holds `pod` to: its shard's, if the budget has shards.
+    pub fn around(&self, pod: &Pod) -> Counts {
+        self.groups.as_ref().and_then(|groups| groups.shard_counts(pod)).unwrap_or(self.own)
     }
 
     /// The budget's active pods that do not count as available, each with the reason.
@@ -220,7 +260,10 @@ impl<'a> Count<'a> {
         });
         let unavailable = self.budget.members.unavailable.iter().filter_map(|name| pods.get(name));
         let unavailable = unavailable.filter(|pod| !self.is_torn_down(pod));
-        unavailable.filter_map(|pod| Some((pod, pod.why_unavailable()?))).chain(reserved)
+        unavailable
+            .filter_map(|pod| Some((pod, pod.why_unavailable()?)))
+            .chain(reserved)
+            .chain(self.settling.keys().filter_map(|name| Some((pods.get(name)?, "settling"))))
     }
 
     fn is_torn_down(&self, pod: &Pod) -> bool {
@@ -244,14 +287,28 @@ impl<'a> Count<'a> {
 
     /// Whether the pod of that name is one of those that are counted as available.
     pub fn is_counted(&self, name: &str) -> bool {
-        !self.is_reserved(name) && self.index().pods.get(name).is_some_and(|pod| self.is_serving(pod))
+        !self.is_reserved(name)
+            && !self.settling.contains_key(name)
+            && self.index().pods.get(name).is_some_and(|pod| self.is_serving(pod))
+    }
+
+    /// Whether taking `pod` away lowers [`Self::around`]. In a gang, that goes by the gang.
+    pub fn adds_room(&self, pod: &Pod) -> bool {
+        match self.groups.as_ref().and_then(|groups| groups.gang_of(pod)) {
+            Some(gang) => gang.is_available(),
+            None => self.is_counted(&pod.name),
+        }
     }
 
     /// Takes `pod` off the count, and adds its reservation to the status.
     pub fn reserve(&mut self, pod: &Pod, mut reservation: Reservation) -> Reservation {
-        if self.is_counted(&pod.name) {
-            self.own.available = self.own.available.saturating_sub(1);
-            self.agreed.available = self.agreed.available.saturating_sub(1);
+        let (adds_room, is_counted) = (self.adds_room(pod), self.is_counted(&pod.name));
+        self.own.available = self.own.available.saturating_sub(adds_room.into());
+        self.agreed.available = self.agreed.available.saturating_sub(adds_room.into());
+        self.pods.available = self.pods.available.saturating_sub(is_counted.into());
+        let is_settling = self.settling.remove(&pod.name).is_some();
+        if let Some((groups, cached)) = self.groups.as_mut().zip(self.namespace.index().pods.get(&pod.name)) {
+            groups.reserve(cached, is_counted, is_settling);
         }
         if let Some(topology) = &mut self.topology {
             topology.admit(pod);

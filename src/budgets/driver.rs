@@ -1,6 +1,7 @@
 //! Runs a [`Replica`] under tokio: the watches, reads, writes and timers that it asks for. Nothing
 //! here decides anything.
 
+mod gate;
 pub mod live;
 pub mod metrics;
 mod policies;
@@ -33,7 +34,7 @@ use super::{
 use crate::runtime::{
     Context,
     client::{ApiError, within},
-    discovery::Resource,
+    discovery::{PODS, Resource},
     meta::Key,
 };
 
@@ -237,6 +238,11 @@ impl Driver {
             Call::ReadNamespace(name) => {
                 Reply::Terminating(within(CALL_LIMIT, self.live.is_terminating(&name)).await.map_err(text))
             }
+            Call::ListPods(namespace, labels) => {
+                let pods = PODS.preferred().api(&self.context.client, &namespace);
+                Reply::Pods(within(CALL_LIMIT, pods.list(&labels)).await.map_err(text))
+            }
+            Call::AskGate(call) => Reply::Gate(gate::ask(&self.context.client, &call).await),
             Call::WriteStatus { namespace, metadata, status } => {
                 self.write(&namespace, &metadata, &status).await
             }

@@ -38,6 +38,16 @@ impl Index {
             && self.pdbs.is_empty()
     }
 
+    /// Whether it is a StatefulSet's pod that a scale-down has left over.
+    pub fn is_surplus(&self, pod: &Pod) -> bool {
+        let owner = pod.owner.as_deref().filter(|owner| owner.name.is_a(kinds::STATEFUL_SETS));
+        let Some((set, ordinal)) = owner.and_then(|owner| self.owners.link(owner).found()).zip(pod.ordinal())
+        else {
+            return false;
+        };
+        ordinal.checked_sub(set.rollout.first_ordinal).is_none_or(|place| Some(place) >= set.size.number())
+    }
+
     /// Whether a label says what a pod does just now, such as `role=primary`, rather than what it
     /// is. A role is a label that is not in the pod's template. Where levee cannot see a template,
     /// it is one in which the owner's pods differ.

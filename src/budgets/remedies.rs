@@ -61,6 +61,8 @@ pub enum Remedy {
     },
     /// Evicts a detached pod whose caller has gone.
     FinishSurge(Owner),
+    /// Tries a waiting request as a dry run, which asks its pod's gate. A yes is for [`Remedies::passes`].
+    Rehearse(Owner, Box<Disruption>),
 }
 
 impl Remedy {
@@ -69,7 +71,8 @@ impl Remedy {
             Self::Mark { pod, .. }
             | Self::Detach { pod, .. }
             | Self::Reattach { pod, .. }
-            | Self::FinishSurge(pod) => pod,
+            | Self::FinishSurge(pod)
+            | Self::Rehearse(pod, _) => pod,
             Self::Unblock(wedge) => wedge.object(),
         }
     }
@@ -94,6 +97,8 @@ enum Urgency {
     /// Surges and deadlines go by this record.
     Eviction,
     Other,
+    /// No record's, but that of asking a gate again.
+    Rehearsal,
 }
 
 impl Urgency {
@@ -125,6 +130,8 @@ struct Waits {
     left_alone: BTreeMap<Owner, Duration>,
     /// Since when each detached pod could have been evicted.
     movable: BTreeMap<Box<str>, Duration>,
+    /// The UIDs of the pods whose gate has just said yes.
+    green: BTreeSet<Box<str>>,
     /// When the next look is wanted, and when it may be at the earliest.
     wanted: Option<Duration>,
     paused_until: Duration,
@@ -163,6 +170,9 @@ impl Waits {
     fn plan_at(&self, time: Duration, remedy: Remedy, now: Now, plan: &mut Plan) {
         let due = self.left_alone.get(remedy.object()).map_or(time, |until| time.max(*until));
         match due <= now.steady {
+            true if matches!(remedy, Remedy::Rehearse(..)) => {
+                plan.remedies.push((Urgency::Rehearsal, remedy))
+            }
             true => plan.remedies.push((Urgency::OwnController, remedy)),
             false => plan.again_at(due),
         }
@@ -198,6 +208,14 @@ impl Remedies {
         }
     }
 
+    /// The dry run of a [`Remedy::Rehearse`] has been admitted.
+    pub fn passes(&mut self, namespace: &str, pod: &Owner) {
+        self.update(namespace, |waits| {
+            waits.green.insert(pod.uid.clone());
+            waits.wanted = Some(Duration::ZERO);
+        });
+    }
+
     /// A namespace, and what to write in it. Each result must be followed by one [`Self::done`].
     pub fn next(&mut self, replica: &mut Replica, now: Now) -> Option<(String, Vec<Remedy>)> {
         while let Some((_, name)) = self.queue.first().filter(|(time, _)| *time <= now.steady).cloned() {
@@ -225,8 +243,8 @@ impl Remedies {
     }
 
     pub fn done(&mut self, namespace: &str, outcomes: &[(Remedy, Outcome)], now: Now) {
-        let marks = outcomes.iter().filter(|(remedy, _)| matches!(remedy, Remedy::Mark { .. }));
-        if let Some((_, outcome)) = marks.last() {
+        let mut marks = outcomes.iter().filter(|(remedy, _)| matches!(remedy, Remedy::Mark { .. }));
+        if let Some((_, outcome)) = marks.next_back() {
             self.is_denied = *outcome == Outcome::Denied;
         }
         self.update(namespace, |waits| {

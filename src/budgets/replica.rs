@@ -4,8 +4,10 @@
 //! The binary runs it under tokio, and the simulation runs the same code against a model.
 
 mod evictions;
+mod gates;
 pub mod io;
 mod lookups;
+mod rechecks;
 mod requests;
 mod routing;
 mod settling;
@@ -37,6 +39,8 @@ use super::{
     checks::{
         assessment::{Assessment, assess},
         disruption::Disruption,
+        gang::GangCheck,
+        gate::GateAnswer,
     },
     count::{
         budget::Budget,
@@ -90,6 +94,8 @@ enum Purpose {
     TeardownOwner(RequestId, Owner),
     TeardownNamespace(RequestId),
     Recheck(RequestId),
+    RecheckGang(RequestId, GangCheck),
+    Gate(RequestId, Key, GateAnswer),
     Write(Write),
 }
 
@@ -176,6 +182,12 @@ impl Replica {
                 self.on_teardown_namespace(id, read)
             }
             (Some(Purpose::Recheck(id)), Reply::Pod(read)) => self.on_recheck(id, read),
+            (Some(Purpose::RecheckGang(id, gang)), Reply::Pods(read)) => {
+                self.on_gang_recheck(id, &gang, read)
+            }
+            (Some(Purpose::Gate(id, budget, answer)), Reply::Gate(said)) => {
+                self.on_gate(id, &budget, answer, said)
+            }
             (Some(Purpose::Write(write)), Reply::Written(result)) => self.on_written(write, result),
             // Each call has one reply, of its own kind.
             _ => {}

@@ -43,6 +43,12 @@ pub enum Safeguard {
     FutureVersions,
     /// After a deadline, a pod goes beyond the limit only once the last such pod has been replaced.
     OneForcedPod,
+    /// A pod adds no room until it has been Ready for `min-ready`.
+    Settling,
+    /// A pod that is gone is missing from its gang or shard.
+    GroupSizes,
+    /// A gate is asked only once the last disruption has had time to show in its answer.
+    QuietGate,
 }
 
 #[cfg(test)]

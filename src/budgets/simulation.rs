@@ -80,7 +80,7 @@ fn a_seed_replays_exactly() {
 
 /// Each has a seed that shows it. A change to levee or to the model shifts what a seed does, so the
 /// search goes on from there, and prints the seed to write here.
-const SAFEGUARDS: [(Safeguard, u64); 20] = [
+const SAFEGUARDS: [(Safeguard, u64); 23] = [
     (Safeguard::KnownWrite, 0),
     (Safeguard::DepartedEntries, 1),
     (Safeguard::ListAfterGap, 21),
@@ -101,6 +101,9 @@ const SAFEGUARDS: [(Safeguard, u64); 20] = [
     (Safeguard::SteadyClock, 0),
     (Safeguard::FutureVersions, 9),
     (Safeguard::OneForcedPod, 8),
+    (Safeguard::Settling, 4),
+    (Safeguard::GroupSizes, 4),
+    (Safeguard::QuietGate, 4),
 ];
 
 /// The first seed from `first` on that has the flaw when `run` is told to break something, and has

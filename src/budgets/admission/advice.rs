@@ -1,6 +1,9 @@
 //! Warnings about a valid budget that will not do what its author hopes.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use kube::api::ListParams;
 use serde::de::IgnoredAny;
@@ -12,7 +15,12 @@ use crate::{
             Operation, Owner,
             settings::{BudgetSettings, ROLLOUTS, TOPOLOGY_KEY, Target},
         },
-        count::{members::Members, remembered::Remembered, sizing::Sizer},
+        count::{
+            groups::values,
+            members::{Members, Membership},
+            remembered::Remembered,
+            sizing::Sizer,
+        },
         index::{
             Index,
             kinds::DEPLOYMENTS,
@@ -58,6 +66,9 @@ pub async fn on(
         }
         None => Vec::new(),
     };
+    if settings.has_groups() {
+        advice.extend(driver.with_namespace(namespace, |found| on_groups(settings, found.index())).flatten());
+    }
     if let Some(key) = &settings.topology_key {
         let nodes = NODES.preferred().api(&driver.context.client, "");
         if let Ok(None) = nodes.first::<IgnoredAny>(ListParams::default().labels(key)).await {
@@ -87,9 +98,40 @@ fn on_selector(settings: &BudgetSettings, target: &Target, index: &Index) -> Opt
     Some(on_limit(settings, if sizing.gap.is_none() { sizing.size() } else { 0 }, &Vec::from_iter(workloads)))
 }
 
+/// Goes by the pods that there are now.
+fn on_groups(settings: &BudgetSettings, index: &Index) -> Option<String> {
+    let (target, mut shards) = (settings.target.as_ref()?, BTreeMap::<_, BTreeSet<_>>::new());
+    for pod in
+        index.pods.iter().filter(|pod| pod.is_active() && target.covers(pod, &index.owners) == Membership::In)
+    {
+        match (values(&settings.shard_key, pod), values(&settings.gang_key, pod)) {
+            (Ok(shard), Ok(gang)) => shards
+                .entry(shard)
+                .or_default()
+                .insert(if settings.gang_key.is_empty() { pod.name.to_string() } else { gang }),
+            (Err(label), _) | (_, Err(label)) => {
+                return Some(format!(
+                    "pod {} lacks the label {label}, so this budget never allows its disruption",
+                    pod.name
+                ));
+            }
+        };
+    }
+    let (limit, unit) = (settings.limit, if settings.gang_key.is_empty() { "pods" } else { "gangs" });
+    let mut sizes = shards.iter().map(|(shard, units)| (shard, units.len() as u32));
+    let (shard, size) = sizes
+        .find(|(_, size)| !limit.never_allows() && limit.desired(settings.total.unwrap_or(*size)) >= *size)?;
+    let place = if settings.shard_key.is_empty() { String::new() } else { format!(" in shard {shard}") };
+    Some(format!(
+        "with {size} {unit}{place}, {limit} never allows a disruption, so it will block node drains"
+    ))
+}
+
 /// `size` is zero if it is not known.
 fn on_limit(settings: &BudgetSettings, size: u32, workloads: &[(&Owner, &Workload)]) -> Vec<String> {
     let (limit, mut advice) = (settings.limit, Vec::new());
+    // Gangs and shards have sizes of their own.
+    let size = if settings.has_groups() { 0 } else { size };
     let is_shut = limit.never_allows() || (size > 0 && limit.desired(settings.total.unwrap_or(size)) >= size);
     if is_shut {
         let when = if limit.never_allows() { String::new() } else { format!("with {size} replicas, ") };

@@ -11,7 +11,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
 };
 
-use super::{BUDGET_PATH, Exemptions, POD_PATH, TRACE_PATH};
+use super::{BUDGET_DELETE_PATH, BUDGET_PATH, Exemptions, POD_PATH, TRACE_PATH};
 use crate::{
     budgets::api::{BUDGETS, Operation, route::Routes},
     runtime::discovery::PODS,
@@ -96,7 +96,16 @@ pub fn all(routes: &Routes, exemptions: &Exemptions, has_kruise: bool) -> Vec<Ho
         Hook {
             name: "budgets.levee.dev",
             path: BUDGET_PATH,
-            rules: vec![rule(BUDGETS, &["CREATE", "UPDATE", "DELETE"], &[BUDGETS.plural])],
+            rules: vec![rule(BUDGETS, &["CREATE", "UPDATE"], &[BUDGETS.plural])],
+            timeout_seconds: 5,
+            side_effects: true,
+            ..Hook::default()
+        },
+        // During an upgrade, a replica of an earlier release would refuse a delete on the path above.
+        Hook {
+            name: "budget-deletes.levee.dev",
+            path: BUDGET_DELETE_PATH,
+            rules: vec![rule(BUDGETS, &["DELETE"], &[BUDGETS.plural])],
             timeout_seconds: 5,
             side_effects: true,
             ..Hook::default()

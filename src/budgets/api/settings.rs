@@ -7,7 +7,7 @@ use std::{
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
-use super::{Amount, Operation, Owner, Spec, TargetRef};
+use super::{Amount, Operation, Owner, Spec, TargetRef, gate::Gate};
 use crate::runtime::{
     selector::{Selector, is_label_key},
     text::{self, clip},
@@ -21,8 +21,24 @@ pub const EXEMPT_USERS: &str = "levee.dev/exempt-users";
 pub const WHEN_DOWN: &str = "levee.dev/when-down";
 pub const SURGE: &str = "levee.dev/surge";
 pub const DEADLINE: &str = "levee.dev/deadline";
-const KNOWN: [&str; 8] =
-    [MODE, TOPOLOGY_KEY, UNREADY_PODS, ROLLOUTS, EXEMPT_USERS, WHEN_DOWN, SURGE, DEADLINE];
+pub const MIN_READY: &str = "levee.dev/min-ready";
+pub const GATE: &str = "levee.dev/gate";
+pub const GANG_KEY: &str = "levee.dev/gang-key";
+pub const SHARD_KEY: &str = "levee.dev/shard-key";
+const KNOWN: [&str; 12] = [
+    MODE,
+    TOPOLOGY_KEY,
+    UNREADY_PODS,
+    ROLLOUTS,
+    EXEMPT_USERS,
+    WHEN_DOWN,
+    SURGE,
+    DEADLINE,
+    MIN_READY,
+    GATE,
+    GANG_KEY,
+    SHARD_KEY,
+];
 pub const OPERATIONS: &str = "kruise.io/pub-protect-operations";
 pub const TOTAL: &str = "pub.kruise.io/protect-total-replicas";
 
@@ -48,6 +64,14 @@ pub struct BudgetSettings {
     pub surge: bool,
     /// How long a drain is held at most.
     pub deadline: Option<Duration>,
+    /// How long a pod is Ready before it adds room.
+    pub min_ready: Duration,
+    /// Where each pod is asked whether it may go.
+    pub gate: Option<Box<Gate>>,
+    /// Pods with equal values of these labels are available only together.
+    pub gang_key: Vec<String>,
+    /// The limit applies within each value of these labels.
+    pub shard_key: Vec<String>,
     /// What is wrong with the budget, if anything. The other fields then hold their best reading.
     pub fault: Option<String>,
 }
@@ -165,6 +189,16 @@ impl BudgetSettings {
             faults.annotation(annotations, WHEN_DOWN, |what| either(what, "refuse", "admit"));
         let surge = faults.annotation(annotations, SURGE, |surge| either(surge, "false", "true"));
         let deadline = faults.annotation(annotations, DEADLINE, |text| text::seconds(&text.to_lowercase()));
+        let min_ready =
+            faults.annotation(annotations, MIN_READY, |text| text::duration(&text.to_lowercase()));
+        let gate = faults.annotation(annotations, GATE, Gate::parse);
+        let [gang_key, shard_key] = [GANG_KEY, SHARD_KEY]
+            .map(|key| faults.annotation(annotations, key, label_keys).unwrap_or_default());
+        if total.is_some() && !shard_key.is_empty() {
+            faults.0.push(format!(
+                "annotation {SHARD_KEY}: protectTotalReplicas cannot say how large each shard is"
+            ));
+        }
         for key in
             annotations.keys().filter(|key| key.starts_with("levee.dev/") && !KNOWN.contains(&key.as_str()))
         {
@@ -186,6 +220,10 @@ impl BudgetSettings {
             admits_when_down: admits_when_down.unwrap_or(false),
             surge: surge.unwrap_or(false),
             deadline,
+            min_ready: min_ready.unwrap_or_default(),
+            gate: gate.map(Box::new),
+            gang_key,
+            shard_key,
             fault: (!faults.0.is_empty()).then(|| clip(&faults.0.join("; "), 800)),
         }
     }
@@ -201,6 +239,10 @@ impl BudgetSettings {
 
     pub fn surges(&self) -> bool {
         self.surge && self.enforces() && self.operations.contains(&Operation::Evict)
+    }
+
+    pub fn has_groups(&self) -> bool {
+        !(self.gang_key.is_empty() && self.shard_key.is_empty())
     }
 
     pub fn needs_nodes(&self) -> bool {
@@ -283,6 +325,16 @@ fn users(list: &str) -> Result<Vec<String>, String> {
         false => Ok(name.to_owned()),
     };
     list.split([',', '\n']).map(str::trim).filter(|name| !name.is_empty()).map(user).collect()
+}
+
+fn label_keys(list: &str) -> Result<Vec<String>, String> {
+    let key = |key: &str| match is_label_key(key) {
+        true => Ok(key.to_owned()),
+        false => Err(format!("{key:?} is not a pod label key such as apps.kubernetes.io/pod-index")),
+    };
+    let keys: Vec<_> =
+        list.trim_end_matches(',').split(',').map(str::trim).map(key).collect::<Result<_, _>>()?;
+    (keys.len() <= 4).then_some(keys).ok_or_else(|| "at most four labels are allowed".to_owned())
 }
 
 fn replicas(text: &str) -> Result<u32, String> {

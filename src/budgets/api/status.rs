@@ -56,6 +56,9 @@ pub struct Status {
     /// With levee.dev/deadline, the pod that was last let go beyond the limit, until it is replaced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forced: Option<Forced>,
+    /// With levee.dev/gang-key or levee.dev/shard-key, how many pods each group should have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub groups: Option<GroupSizes>,
     /// Ready says whether the budget can be counted, and DisruptionAllowed whether it has room.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -87,6 +90,14 @@ pub struct Forced {
     pub time: String,
     /// How many pods are available once it has been replaced.
     pub available_after: u32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema, PartialEq, Eq, Hash)]
+pub struct GroupSizes {
+    /// The shard key and the gang key that these are for, with a semicolon between them.
+    pub keys: String,
+    /// By the values of those labels, joined in the same way.
+    pub sizes: BTreeMap<String, u32>,
 }
 
 /// A summary over all replicas. It leaves out dry runs, and causes that pass within seconds.
@@ -152,7 +163,7 @@ impl Status {
             (self.conditions, self.disrupted_domain) = Default::default();
         }
         if stored.mode.is_none() {
-            (self.mode, self.refusals, self.forced) = (None, None, None);
+            (self.mode, self.refusals, self.forced, self.groups) = Default::default();
         }
         if stored.remembered_sizes.is_none()
             && (self.remembered_sizes.is_some() || stored.conditions.is_empty())

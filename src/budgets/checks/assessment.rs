@@ -6,6 +6,7 @@ use super::{
     Pass,
     deadline::Deadline,
     disruption::Disruption,
+    gate::Gated,
     pdb::{self, PdbCause},
     refusal::{Cause, Refusal},
     relief::Relief,
@@ -57,12 +58,22 @@ impl Judgement {
         let enforced = self.verdicts.iter().filter(|verdict| !verdict.audit);
         let refusals = enforced.filter_map(|verdict| verdict.refusal.as_ref()).chain(&self.pdb);
         refusals.min_by_key(|refusal| {
+            let is_unasked = refusal.cause == Cause::Gate(Gated::Unasked);
             (
+                is_unasked,
                 matches!(refusal.cause, Cause::Behind(_)),
                 refusal.waiting_can_help(),
                 refusal.relief.is_surging(),
             )
         })
+    }
+
+    /// A budget whose gate is to be asked, because nothing else is in the way.
+    pub fn unasked_gate(&self) -> Option<&str> {
+        let is_unasked = |refusal: &Refusal| refusal.cause == Cause::Gate(Gated::Unasked);
+        let verdict =
+            self.verdicts.iter().find(|verdict| verdict.refusal.as_ref().is_some_and(is_unasked))?;
+        self.refusal().is_none_or(is_unasked).then_some(&verdict.budget)
     }
 
     /// What budgets in audit mode would have refused.
@@ -107,7 +118,7 @@ pub fn assess(
             budget: budget.name().to_owned(),
             audit: budget.settings.audit || disruption.is_exempt_from(budget, index),
             forced: weighed == Ok(Pass::Forced),
-            refusal: weighed.err().map(|refusal| *refusal),
+            refusal: weighed.err(),
         }
     });
     let verdicts: Vec<_> = verdicts.collect();
@@ -132,7 +143,7 @@ pub fn by_pdbs(namespace: &Namespace, view: &View<'_>, disruption: &Disruption) 
         (view.drain_of(pod).is_on() && namespace.budgets().any(has_deadline)).then_some(Deadline::Powerless);
     Some(Refusal {
         budget: None,
-        relief: Relief { surge: surge::after(&cause, namespace, view, disruption), deadline },
+        relief: Box::new(Relief { surge: surge::after(&cause, namespace, view, disruption), deadline }),
         cause,
     })
 }

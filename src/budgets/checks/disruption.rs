@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::caller::Caller;
+use super::{caller::Caller, gang, gate::GateAnswer};
 use crate::budgets::{
     api::{
         Operation,
@@ -25,12 +25,23 @@ pub struct Disruption {
     pub after: Option<Pod>,
     /// The update changes nothing else, so it disrupts just the budgets that the pod leaves.
     pub only_relabels: bool,
+    /// What the pod has said to this very request.
+    pub gate_answers: Vec<GateAnswer>,
 }
 
 impl Disruption {
     pub fn new(operation: Operation, pod: Pod) -> Self {
-        let (caller, restarts) = Default::default();
-        Self { operation, caller, pod, restarts, generation: 0, after: None, only_relabels: false }
+        let (caller, restarts, gate_answers) = Default::default();
+        Self {
+            operation,
+            caller,
+            pod,
+            restarts,
+            generation: 0,
+            after: None,
+            only_relabels: false,
+            gate_answers,
+        }
     }
 
     pub fn by(self, caller: Caller) -> Self {
@@ -89,7 +100,8 @@ impl Disruption {
     /// Either the request's pod or the cache's may be the older, so it is in service if one says so.
     pub(super) fn is_in_service(&self, count: &Count<'_>) -> bool {
         let is_cached = || count.index().pods.get(&self.pod.name).is_some_and(|pod| count.is_serving(pod));
-        self.pod.is_available() || (!self.only_relabels && is_cached())
+        (self.pod.is_available() || (!self.only_relabels && is_cached()))
+            && !gang::is_down_anyway(count, &self.pod)
     }
 
     /// A built-in controller removes an unready pod only to replace an outdated one or to scale down.
@@ -101,19 +113,21 @@ impl Disruption {
             && !self.is_by_own_controller()
     }
 
-    /// Whether it passes only because its pod is not available, while others have been admitted that
-    /// may have counted on that pod, if it has turned Ready in the meantime.
+    /// Whether it passes only because its pod or its gang is not available, while others have been admitted
+    /// that may have counted on that, if it has recovered in the meantime.
     pub fn rests_on_unreadiness(&self, count: &Count<'_>) -> bool {
-        let has_others = || count.held.iter().any(|held| held.reservation.pod != self.pod.name);
-        !self.only_relabels
+        let has_others =
+            || count.held.iter().any(|held| !gang::go_together(count, &self.pod, &held.reservation.pod));
+        let counts =
+            if count.budget.settings.shard_key.is_empty() { count.agreed } else { count.around(&self.pod) };
+        !self.relabels_unready_pod()
             && !self.is_in_service(count)
-            && self.leaves_too_few(count, count.agreed)
+            && self.leaves_too_few(count, counts)
             && has_others()
     }
 
-    /// Whether, by `counts`, the other pods are fewer than must stay.
+    /// Whether, by `counts`, the other pods or gangs are fewer than must stay.
     pub(super) fn leaves_too_few(&self, count: &Count<'_>, counts: Counts) -> bool {
-        counts.available.saturating_sub(count.is_counted(&self.pod.name).into())
-            < counts.floor(self.operation)
+        counts.available.saturating_sub(count.adds_room(&self.pod).into()) < counts.floor(self.operation)
     }
 }

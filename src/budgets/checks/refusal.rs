@@ -1,9 +1,10 @@
 //! Why a disruption may not happen now. One value feeds the webhook's message, the Event, the log,
 //! `explain` and `drain-check`.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use super::{
+    gate::{Gated, QUIET},
     pdb::PdbCause,
     relief::Relief,
     shortage::{Shortage, pods},
@@ -11,7 +12,6 @@ use super::{
 use crate::budgets::{
     api::settings::Limit,
     count::{
-        Counts,
         fault::{Fault, HiddenOwner},
         topology::UNKNOWN,
     },
@@ -23,7 +23,7 @@ pub struct Refusal {
     /// `None` for a native PodDisruptionBudget, or if levee could not get as far as a budget.
     pub budget: Option<String>,
     pub cause: Cause,
-    pub relief: Relief,
+    pub relief: Box<Relief>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +46,15 @@ pub enum Cause {
     RoomTaken(Arc<str>),
     /// No other pod of its Deployment is available, and a replacement can be started first.
     LastPod,
+    /// There is room once this pod has been Ready for long enough.
+    Settling {
+        shortage: Box<Shortage>,
+        pod: Arc<str>,
+        left: Duration,
+    },
+    Gate(Gated),
+    /// The pod lacks this label of the budget's gang key or shard key.
+    Unlabelled(String),
     Fault(Fault),
     UnknownMember(HiddenOwner),
     Pdb(PdbCause),
@@ -80,7 +89,7 @@ impl Refusal {
 /// One that is no single budget's.
 impl From<Cause> for Refusal {
     fn from(cause: Cause) -> Self {
-        Self { budget: None, cause, relief: Relief::default() }
+        Self { budget: None, cause, relief: Box::default() }
     }
 }
 
@@ -93,6 +102,9 @@ impl Cause {
             Self::OtherDomain { .. } => "other_domain",
             Self::RoomTaken(_) => "room_taken",
             Self::LastPod => "last_pod",
+            Self::Settling { .. } => "settling",
+            Self::Gate(_) => "gate",
+            Self::Unlabelled(_) => "unlabelled",
             Self::Fault(_) => "budget_fault",
             Self::UnknownMember(_) => "owner_unreadable",
             Self::Pdb(_) => "pdb",
@@ -104,12 +116,20 @@ impl Cause {
 
     /// Whether it passes by itself within seconds, and says nothing of the application.
     pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Yielding | Self::LedgerFull(_) | Self::Behind(_) | Self::Trouble(_))
+        matches!(
+            self,
+            Self::Yielding
+                | Self::LedgerFull(_)
+                | Self::Behind(_)
+                | Self::Trouble(_)
+                | Self::Gate(Gated::Busy | Gated::Unasked)
+        )
     }
 
     /// Whether every caller should simply retry: it is passing, or levee could not know the answer.
     pub fn is_retryable(&self) -> bool {
-        self.is_passing() || matches!(self, Self::UnknownMember(_) | Self::Fault(Fault::SizeUnreadable(..)))
+        self.is_passing()
+            || matches!(self, Self::Gate(_) | Self::UnknownMember(_) | Self::Fault(Fault::SizeUnreadable(..)))
     }
 
     /// Whether somebody has to change something first.
@@ -121,7 +141,7 @@ impl Cause {
             Self::Fault(Fault::SizeUnreadable(_, cause)) | Self::UnknownMember(HiddenOwner { cause, .. }) => {
                 !cause.may_pass()
             }
-            Self::Fault(_) => true,
+            Self::Fault(_) | Self::Unlabelled(_) => true,
             Self::Pdb(cause) => cause.is_hopeless(),
             _ => false,
         }
@@ -134,7 +154,8 @@ impl Cause {
 
     /// Whether it says that the application cannot spare the pod.
     pub(super) fn is_about_limits(&self) -> bool {
-        self.shortage().is_some() || matches!(self, Self::RoomTaken(_) | Self::LastPod)
+        self.shortage().is_some()
+            || matches!(self, Self::RoomTaken(_) | Self::LastPod | Self::Gate(_) | Self::Unlabelled(_))
     }
 
     /// Whether there would be no room even once every pod that is just starting is Ready.
@@ -151,6 +172,7 @@ impl Cause {
         match self {
             Self::NoRoom { shortage, .. }
             | Self::Unhealthy(shortage)
+            | Self::Settling { shortage, .. }
             | Self::OtherDomain { shortage, .. } => Some(shortage),
             _ => None,
         }
@@ -160,6 +182,7 @@ impl Cause {
         match self {
             Self::NoRoom { shortage, .. }
             | Self::Unhealthy(shortage)
+            | Self::Settling { shortage, .. }
             | Self::OtherDomain { shortage, .. } => Some(shortage),
             _ => None,
         }
@@ -185,7 +208,20 @@ impl Cause {
             (Self::NoRoom { .. }, true) => {
                 "Waiting will not help: scale the workload up or loosen the budget".into()
             }
+            (Self::Unlabelled(_), _) => {
+                "Waiting will not help: label the pod, or change the budget's key".into()
+            }
             (_, true) => "Waiting will not help".into(),
+            (Self::Settling { pod, left, .. }, _) => {
+                format!("Waiting will help: {pod} is settling for {} s more", seconds(*left))
+            }
+            (Self::Gate(Gated::Red(_)), _) => {
+                "Waiting helps only if the application changes its answer".into()
+            }
+            (Self::Gate(Gated::TooSoon(left)), _) => {
+                format!("Waiting can help: try again in {} s", seconds(*left))
+            }
+            (Self::Gate(_), _) => "Try again shortly".into(),
             (Self::Fault(_) | Self::UnknownMember(_), _) => "Waiting helps only if that error passes".into(),
             (Self::Yielding | Self::LedgerFull(_), _) => "Waiting will help: try again shortly".into(),
             (Self::Behind(_) | Self::Trouble(_), _) => "Try again shortly".into(),
@@ -198,6 +234,10 @@ impl Cause {
             },
         }
     }
+}
+
+fn seconds(time: Duration) -> u128 {
+    time.as_millis().div_ceil(1000)
 }
 
 fn way_out(wedge: &Wedge, namespace: &str) -> String {
@@ -222,13 +262,13 @@ impl fmt::Display for Refusal {
         };
         match &self.cause {
             Cause::NoRoom { shortage, floor, limit } => {
-                write!(f, "{budget} ({limit}) has no room: {}", Counts { desired: *floor, ..shortage.counts })
+                write!(f, "{budget} ({limit}) has no room: {}", shortage.tally(*floor))
             }
             Cause::Unhealthy(shortage) => {
                 write!(
                     f,
                     "{budget} keeps pods that are not Ready while too few others are available: {}",
-                    shortage.counts
+                    shortage.tally(shortage.counts.desired)
                 )
             }
             Cause::OtherDomain { shortage, key, own, disrupted } => {
@@ -237,10 +277,22 @@ impl fmt::Display for Refusal {
                     f,
                     "{budget} allows one {key} at a time: this pod is in {own} and {disrupted} is disrupted; "
                 )?;
-                shortage.counts.fmt(f)
+                f.write_str(&shortage.tally(shortage.counts.desired))
             }
             Cause::RoomTaken(pod) => write!(f, "{budget} keeps its room for {pod}, which is being moved"),
             Cause::LastPod => write!(f, "{budget} keeps the last available pod of its Deployment"),
+            Cause::Settling { shortage, .. } => {
+                write!(f, "{budget} has no room yet: {}", shortage.tally(shortage.counts.desired))
+            }
+            Cause::Gate(Gated::Red(answer)) => write!(f, "{budget} asked the pod's gate, which {answer}"),
+            Cause::Gate(Gated::TooSoon(_)) => {
+                write!(f, "{budget} asks the pod's gate only {QUIET:?} after its last disruption has shown")
+            }
+            Cause::Gate(Gated::Busy) => write!(f, "{budget} is asking as many gates as it may"),
+            Cause::Gate(Gated::Unasked) => write!(f, "{budget} has yet to ask the pod's gate"),
+            Cause::Unlabelled(label) => {
+                write!(f, "{budget} groups its pods by the label {label}, which this pod lacks")
+            }
             Cause::Fault(fault) => write!(f, "{budget} allows nothing, because {fault}"),
             Cause::UnknownMember(hidden) => write!(f, "{budget} may cover this pod, but {hidden}"),
             Cause::Pdb(cause) => write!(f, "a native disruption budget is in the way: {cause}"),

@@ -5,7 +5,7 @@ use crate::budgets::count::Counts;
 
 pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Cause> {
     let pod = &disruption.pod;
-    if pod.detached().is_some() || !count.is_counted(&pod.name) {
+    if pod.detached().is_some() || count.groups.is_some() || !count.is_counted(&pod.name) {
         return None;
     }
     let moving = Vec::from_iter(

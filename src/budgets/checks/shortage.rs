@@ -19,7 +19,10 @@ const NAMED: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shortage {
+    /// In gangs if `in_gangs`, and those of one shard if that is named.
     pub counts: Counts,
+    pub in_gangs: bool,
+    pub shard: Option<String>,
     /// Up to three unavailable pods, each with why it is so.
     named: Vec<String>,
     /// How many there are in all.
@@ -41,8 +44,39 @@ pub struct Shortage {
 
 impl Shortage {
     pub fn of(count: &Count<'_>) -> Self {
+        Self::among(count, |_| true)
+    }
+
+    /// That of the pod's shard, if the budget has shards.
+    pub fn around(count: &Count<'_>, pod: &Pod) -> Self {
+        let groups = count.groups.as_ref().filter(|groups| groups.has_shards());
+        let Some((groups, (shard, _))) = groups.and_then(|groups| Some((groups, groups.place(pod).ok()?)))
+        else {
+            return Self::of(count);
+        };
+        let all = || groups.by_shard.get(&shard).into_iter().flat_map(|groups| groups.values());
+        let shortage = Self::among(count, |other| groups.place(other).is_ok_and(|(other, _)| other == shard));
+        let missing = all()
+            .fold(groups.unplaced, |sum, group| sum.saturating_add(group.size.saturating_sub(group.active)));
+        Self {
+            counts: count.around(pod),
+            unavailable: all().map(|group| group.active - group.available).sum(),
+            missing,
+            ownerless: shortage.ownerless.min(missing),
+            // A name does not tell a missing pod's shard.
+            missing_names: shortage
+                .missing_names
+                .into_iter()
+                .filter(|_| missing == shortage.missing)
+                .collect(),
+            shard: Some(shard),
+            ..shortage
+        }
+    }
+
+    fn among(count: &Count<'_>, includes: impl Fn(&Pod) -> bool) -> Self {
         let (mut broken, mut starting, mut broken_pods) = (Vec::new(), Vec::new(), 0);
-        for (pod, why) in count.unavailable() {
+        for (pod, why) in count.unavailable().filter(|(pod, _)| includes(pod)) {
             let trouble = trouble(pod, why, count.view.now.wall.as_second());
             broken_pods += u32::from(trouble.is_some());
             let names = if trouble.is_some() { &mut broken } else { &mut starting };
@@ -54,13 +88,15 @@ impl Shortage {
         let is_remembered = parts.values().any(|part| part.is_peak && part.size > part.selected);
         Self {
             counts: count.own,
+            in_gangs: !count.budget.settings.gang_key.is_empty(),
+            shard: None,
             named: broken.into_iter().chain(starting).take(NAMED).collect(),
             broken: broken_pods,
             missing_names: missing_names(count).take(NAMED).collect(),
             wedge: None,
             namespace: count.namespace.name.clone(),
-            unavailable: count.active.saturating_sub(count.own.available),
-            missing: count.own.size.saturating_sub(count.active),
+            unavailable: count.active.saturating_sub(count.pods.available),
+            missing: count.pods.size.saturating_sub(count.active),
             ownerless: parts.get(&None).map_or(0, |part| part.size.saturating_sub(part.selected)),
             recount: is_remembered
                 .then(|| format!("levee recount {} -n {}", count.budget.name(), count.namespace.name)),
@@ -70,6 +106,14 @@ impl Shortage {
     /// How many pods are available once all those that are on their way have come.
     pub fn sound(&self) -> u32 {
         self.counts.size.saturating_sub(self.ownerless + self.broken)
+    }
+
+    /// Such as "2 of 3 pods available, 2 required".
+    pub fn tally(&self, required: u32) -> String {
+        let (Counts { available, total, .. }, unit) =
+            (self.counts, if self.in_gangs { "gangs" } else { "pods" });
+        let shard = self.shard.as_ref().map(|shard| format!(" in shard {shard}")).unwrap_or_default();
+        format!("{available} of {total} {unit} available{shard}, {required} required")
     }
 
     /// The pods whose return would help.

@@ -114,6 +114,15 @@ pub fn deployment<'a>(namespace: &'a Namespace, set: Option<&Owner>, pod: &Pod) 
     if let Some(budget) = budgets.find(|budget| budget.settings.target.as_ref().is_some_and(depends_on_set)) {
         return Err(format!("budget {} selects on {TEMPLATE_HASH} or the ReplicaSet", budget.name()));
     }
+    if let Some(budget) = namespace
+        .budgets()
+        .find(|budget| budget.settings.has_groups() && budget.covers(pod, index) == Membership::In)
+    {
+        return Err(format!(
+            "budget {} counts gangs or shards, which a further pod only makes larger",
+            budget.name()
+        ));
+    }
     match pdbs.values().find(|pdb| pdb.covers(pod) && pdb.mentions(TEMPLATE_HASH)) {
         Some(pdb) => Err(format!("PodDisruptionBudget {} selects on {TEMPLATE_HASH}", pdb.name)),
         None => Ok(owner),

@@ -4,6 +4,7 @@
 use super::{Cause, Count, Disruption, shortage::Shortage};
 
 pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Cause> {
-    (disruption.is_guarded_while_unready(count) && disruption.leaves_too_few(count, count.own))
-        .then(|| Cause::Unhealthy(Box::new(Shortage::of(count))))
+    (disruption.is_guarded_while_unready(count)
+        && disruption.leaves_too_few(count, count.around(&disruption.pod)))
+    .then(|| Cause::Unhealthy(Box::new(Shortage::around(count, &disruption.pod))))
 }

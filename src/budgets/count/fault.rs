@@ -11,6 +11,8 @@ pub enum Fault {
     DomainNotStored,
     /// This setting needs fields of the status that the installed CRD prunes.
     NotStored(&'static str),
+    /// It has more gangs or shards than this.
+    TooManyGroups(usize),
 }
 
 impl Fault {
@@ -21,6 +23,7 @@ impl Fault {
             Self::SizeUnreadable(..) => "SizeUnreadable",
             Self::DomainNotStored => "TopologyUnsupported",
             Self::NotStored(_) => "SettingUnsupported",
+            Self::TooManyGroups(_) => "TooManyGroups",
         }
     }
 }
@@ -35,6 +38,7 @@ impl fmt::Display for Fault {
                 "{setting} needs fields of the status that the installed CRD prunes; \
                  apply the CRD from `levee crds` and restart levee, or remove the annotation"
             ),
+            Self::TooManyGroups(limit) => write!(f, "it has more than {limit} gangs or shards; split it"),
             Self::DomainNotStored => f.write_str(
                 "levee.dev/topology-key needs status.disruptedDomain, which the installed CRD prunes; \
                  apply the CRD from `levee crds` and restart levee, or remove the annotation",

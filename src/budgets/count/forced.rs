@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Count, fault::Fault};
+use super::Count;
 use crate::{
     budgets::{
         api::{Forced, settings::DEADLINE},
@@ -17,12 +17,10 @@ impl Count<'_> {
         if self.budget.settings.deadline.is_none() {
             return;
         }
-        if self.budget.counted().is_some_and(|stored| stored.mode.is_none()) {
-            self.fault.get_or_insert(Fault::NotStored(DEADLINE));
-        }
+        self.require_storage(DEADLINE);
         self.forced = self.budget.stored.as_ref().and_then(|stored| stored.forced.clone());
         let is_replaced =
-            self.forced.as_ref().is_some_and(|forced| self.agreed.available >= forced.available_after);
+            self.forced.as_ref().is_some_and(|forced| self.pods.available >= forced.available_after);
         if is_replaced || self.forced_for().is_zero() || !Safeguard::OneForcedPod.holds() {
             self.forced = None;
         }
@@ -46,7 +44,8 @@ impl Count<'_> {
             .filter(|name| **name != pod.name)
             .filter_map(|name| self.index().pods.get(name));
         let others = reserved.filter(|other| self.is_serving(other)).count() as u32;
-        let (time, available_after) = (format!("{:.3}", self.view.now.wall), self.own.available + others + 1);
+        let (time, available_after) =
+            (format!("{:.3}", self.view.now.wall), self.pods.available + others + 1);
         self.forced.get_or_insert(Forced {
             pod: pod.name.to_string(),
             uid: pod.uid.to_string(),

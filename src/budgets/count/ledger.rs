@@ -89,6 +89,10 @@ pub struct Evidence<'a> {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ledger {
     pub entries: BTreeMap<Reservation, Entry>,
+    /// Rises whenever a reservation may have been made.
+    pub epoch: u64,
+    /// Since when every admitted disruption has shown. `None` if one may not have.
+    pub quiet_since: Option<Duration>,
 }
 
 impl Ledger {
@@ -120,7 +124,15 @@ impl Ledger {
         }
         self.entries.retain(|_, _| Safeguard::DepartedEntries.holds());
         self.entries.append(&mut next);
+        if !added.is_empty() {
+            self.disturb();
+        }
         added
+    }
+
+    /// A reservation has been made, or may have come and gone unseen.
+    pub fn disturb(&mut self) {
+        (self.epoch, self.quiet_since) = (self.epoch + 1, None);
     }
 
     /// Notes that a live read for `reservation` has begun, and returns the entry to hand to

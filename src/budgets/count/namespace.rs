@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     budget::{Budget, Outdated},
-    ledger::Entry,
+    ledger::{Entry, Ledger},
     members::Membership,
     view::{Now, View},
 };
@@ -221,8 +221,20 @@ impl Namespace {
     pub fn refresh(&mut self, name: &str, view: &View<'_>) {
         let Some(budget) = self.budgets.get_mut(name) else { return };
         budget.refresh(&self.index, view);
+        if budget.settings.gate.is_some() {
+            self.note_quiet(name, view);
+        }
+        let Some(budget) = self.budgets.get(name) else { return };
         if budget.ledger.entries.is_empty() && self.reserving.remove(name) && budget.deleted {
             self.budgets.remove(name);
+        }
+    }
+
+    fn note_quiet(&mut self, name: &str, view: &View<'_>) {
+        let is_quiet = view.listing.is_none()
+            && self.budget(name).is_some_and(|budget| super::held(self, budget, view.position).is_empty());
+        if let Some(Ledger { quiet_since, .. }) = self.budget_mut(name).map(|budget| &mut budget.ledger) {
+            *quiet_since = is_quiet.then(|| quiet_since.unwrap_or(view.now.steady));
         }
     }
 

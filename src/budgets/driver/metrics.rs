@@ -75,6 +75,7 @@ impl BudgetMetrics {
             Remedy::Mark { .. } => "wake",
             Remedy::Unblock(Wedge::AbandonedSet { .. }) => "scale_down",
             Remedy::Unblock(Wedge::BrokenPod(_)) | Remedy::FinishSurge(_) => "evict",
+            Remedy::Rehearse(..) => "ask_gate",
             Remedy::Detach { .. } => "detach",
             Remedy::Reattach { .. } => "reattach",
         };

@@ -12,16 +12,17 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, Preconditions},
 };
 use kube::api::Patch;
-use tokio::time::sleep_until;
+use tokio::time::{Instant, sleep_until};
 use tracing::{debug, info, warn};
 
 use super::{CALL_LIMIT, Driver, State, surroundings};
 use crate::{
     budgets::{
         api::{Owner, surge::SurgePatch},
+        checks::disruption::Disruption,
         index::{kinds::REPLICA_SETS, wedge::Wedge},
         remedies::{Outcome, Remedies, Remedy},
-        replica::io::Input,
+        replica::io::{Input, Subject},
     },
     runtime::{
         client::{ApiError, within},
@@ -103,7 +104,7 @@ impl Driver {
     /// Returns what was written, and the reason and note of an Event about it. Each write names a UID or
     /// a version, so that it never reaches a namesake.
     async fn apply(
-        &self,
+        self: &Arc<Self>,
         namespace: &str,
         remedy: &Remedy,
     ) -> Result<(MetaOnly, Option<(&'static str, String)>), ApiError> {
@@ -163,6 +164,11 @@ impl Driver {
                 pods.patch(name, &Patch::Strategic(patch)).await?,
                 Some(("SurgeEnded", format!("levee put this pod back: {why}"))),
             ),
+            // A gate that hangs must not hold up the namespace's other remedies.
+            Remedy::Rehearse(pod, disruption) => {
+                tokio::spawn(self.clone().rehearse(namespace.to_owned(), pod.clone(), disruption.clone()));
+                Default::default()
+            }
             Remedy::FinishSurge(_) => {
                 let note =
                     "levee evicted this pod, since it has been replaced and nobody asked again".to_owned();
@@ -172,6 +178,13 @@ impl Driver {
                 )
             }
         })
+    }
+
+    async fn rehearse(self: Arc<Self>, namespace: String, pod: Owner, disruption: Box<Disruption>) {
+        let (caller, deadline) = (disruption.caller.clone(), Instant::now() + CALL_LIMIT);
+        if self.review(&namespace, Subject::Change(disruption), caller, true, deadline).await.is_ok() {
+            self.stir(&mut self.state.lock().remedies, |remedies| remedies.passes(&namespace, &pod));
+        }
     }
 
     fn tell(&self, namespace: &str, Owner { name, uid }: &Owner, reason: &'static str, note: &str) {

@@ -34,6 +34,7 @@ pub const NO_PROTECT: &str = "pub.kruise.io/no-protect";
 /// The values that OpenKruise takes for true, in lower case.
 pub const NO_PROTECT_VALUES: [&str; 3] = ["true", "1", "t"];
 pub const UNAVAILABLE_PREFIX: &str = "unavailable-pod.kruise.io/";
+const GROUP_SIZE: &str = "leaderworkerset.sigs.k8s.io/size";
 const UPDATE_GRACE: &str = "apps.kruise.io/inplace-update-grace";
 
 /// A pod as the index keeps it.
@@ -52,6 +53,8 @@ pub struct Pod {
     pub state: State,
     /// When it last turned Ready or ceased to be, or else was created. In Unix seconds; zero if unknown.
     pub state_since: i64,
+    /// How many pods its LeaderWorkerSet group has. Zero if it is in none.
+    pub gang_size: u16,
     pub ailment: Option<Ailment>,
     /// A disruption of it that was refused, and is waiting.
     pub pending: Option<Box<Pending>>,
@@ -104,6 +107,11 @@ impl Pod {
     /// As far as the pod itself shows. A reservation can still make it unavailable.
     pub fn is_available(&self) -> bool {
         self.state == State::Ready && !self.withdrawn
+    }
+
+    /// The number that ends the name of a StatefulSet's pod.
+    pub fn ordinal(&self) -> Option<u32> {
+        self.name.rsplit_once('-')?.1.parse().ok()
     }
 
     /// A copy of the annotation on any other pod means nothing.
@@ -239,9 +247,15 @@ struct ContainerStatus {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct ContainerState {
-    running: Option<IgnoredAny>,
+    running: Option<Running>,
     waiting: Option<Waiting>,
     terminated: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Running {
+    started_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -353,6 +367,7 @@ impl PodObject {
             node: self.spec.node_name.as_str().into(),
             state,
             state_since: self.state_since().map_or(0, Timestamp::as_second),
+            gang_size: meta.annotation(GROUP_SIZE).and_then(|size| size.parse().ok()).unwrap_or(0),
             ailment: self.ailment(),
             pending: self.pending().map(Box::new),
             surge: meta.annotation(SURGE_STATE).and_then(|state| serde_json::from_str(state).ok()),

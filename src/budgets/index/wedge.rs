@@ -64,14 +64,13 @@ fn broken_pod(refused: &Pod, owner: &Owner, workload: &Workload, index: &Index) 
     let is_outdated = |pod: &Pod| {
         pod.labels.label("controller-revision-hash").is_some_and(|hash| digest([hash]) != rollout.revision)
     };
-    let ordinal = |pod: &Pod| pod.name.rsplit_once('-')?.1.parse::<u32>().ok();
-    let to_come = rollout.first_ordinal.saturating_add(rollout.partition)..ordinal(refused)?;
+    let to_come = rollout.first_ordinal.saturating_add(rollout.partition)..refused.ordinal()?;
     let broken = index.pods.of(owner).find(|pod| {
         pod.is_active()
             && !pod.is_available()
             && !pod.withdrawn
             && is_outdated(pod)
-            && ordinal(pod).is_some_and(|ordinal| to_come.contains(&ordinal))
+            && pod.ordinal().is_some_and(|ordinal| to_come.contains(&ordinal))
     })?;
     Some(Wedge::BrokenPod(broken.reference()))
 }

@@ -331,6 +331,11 @@ fn remedy(snapshot: &Snapshot, refusal: &Refusal) -> String {
         _ if refusal.relief.is_surging() => {
             "Evict the pod, and again once its replacement is Ready; a drain does both".into()
         }
+        Cause::Settling { pod, .. } => format!("Wait until {pod} has settled"),
+        Cause::Gate(_) => "Wait until the application's gate says yes".into(),
+        Cause::Unlabelled(label) => {
+            format!("Give the pod the label {label}, or change the budget's key: {edit}")
+        }
         Cause::LastPod => "Wait for another pod of its Deployment to be Ready".into(),
         Cause::RoomTaken(pod) => format!("Wait until {pod} has been moved"),
         Cause::NoRoom { shortage, limit, floor } if shortage.counts.size <= *floor => {

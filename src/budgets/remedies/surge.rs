@@ -83,7 +83,8 @@ impl Waits {
         let mut movable = std::mem::take(&mut self.movable);
         for pod in Vec::from_iter(detached.cloned()) {
             let eviction = Disruption::new(Operation::Evict, pod);
-            let passes = matches!(replica.rehearse(name, &eviction, now).into(), Outlook::Passes);
+            let passes =
+                matches!(replica.rehearse(name, &eviction, now).into(), Outlook::Passes | Outlook::Gated);
             let pod = &eviction.pod;
             let Some((namespace, detached)) = replica.namespaces().get(name).zip(pod.detached()) else {
                 continue;

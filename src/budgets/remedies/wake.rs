@@ -13,7 +13,12 @@ use crate::{
             pending::{Ending, Pending},
         },
         checks::{
-            assessment::Assessment, caller::Caller, disruption::Disruption, refusal::Refusal, surge::Surge,
+            assessment::Assessment,
+            caller::Caller,
+            disruption::Disruption,
+            gate::Gated,
+            refusal::{Cause, Refusal},
+            surge::Surge,
         },
         count::view::Now,
         index::{pod::Pod, wedge::Wedge},
@@ -28,6 +33,8 @@ const START_GRACE: Duration = Duration::from_secs(10);
 /// What a request would meet.
 pub(super) enum Outlook {
     Passes,
+    /// Unless its pod's gate says no.
+    Gated,
     Refused(Box<Refusal>),
     /// An owner has to be read first, or it passes only by a deadline, whose clock must run on.
     Open,
@@ -39,6 +46,7 @@ impl From<Assessment> for Outlook {
             Assessment::Unguarded | Assessment::TornDown => Self::Passes,
             Assessment::LookUp(_) => Self::Open,
             Assessment::Judged(judgement) => match judgement.refusal() {
+                Some(refusal) if refusal.cause == Cause::Gate(Gated::Unasked) => Self::Gated,
                 Some(refusal) => Self::Refused(Box::new(refusal.clone())),
                 None if judgement.verdicts.iter().any(|verdict| verdict.forced && !verdict.audit) => {
                     Self::Open
@@ -59,7 +67,7 @@ impl Waits {
             .filter(|pod| !self.is_behind(pod) && !plan.touches(pod))
             .cloned()
             .collect();
-        let (mut woken, mut wedges) = (BTreeSet::new(), Vec::new());
+        let (green, mut woken, mut wedges) = (std::mem::take(&mut self.green), BTreeSet::new(), Vec::new());
         for pod in waiting {
             let Some(pending) = pod.pending.clone() else { continue };
             let urgency = Urgency::of(&pending, &pod);
@@ -77,13 +85,26 @@ impl Waits {
             let (outlook, pod) = (replica.rehearse(name, &disruption, now).into(), &disruption.pod);
             let ending = match outlook {
                 Outlook::Passes => Ending::Allowed,
+                Outlook::Gated if green.contains(&pod.uid) => Ending::Allowed,
                 _ if left.is_zero() || is_called_off => Ending::Abandoned,
+                Outlook::Gated => {
+                    self.plan_at(
+                        now.steady,
+                        Remedy::Rehearse(pod.reference(), Box::new(disruption.clone())),
+                        now,
+                        plan,
+                    );
+                    continue;
+                }
                 Outlook::Open => {
                     plan.again_at(now.steady + left);
                     continue;
                 }
                 Outlook::Refused(refusal) => {
                     plan.again_at(now.steady + left);
+                    if let Cause::Gate(Gated::TooSoon(left)) = refusal.cause {
+                        plan.again_at(now.steady + left);
+                    }
                     match (
                         &refusal.relief.surge,
                         refusal.cause.shortage().and_then(|shortage| shortage.wedge.as_ref()),

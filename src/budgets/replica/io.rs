@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::{
     budgets::{
-        api::{Metadata, Owner, PodUnavailableBudget, Status, route::Routes},
+        api::{Metadata, Operation, Owner, PodUnavailableBudget, Status, gate::Gate, route::Routes},
         checks::{caller::Caller, disruption::Disruption, refusal::Refusal},
         index::{
             node::Node,
@@ -115,6 +115,9 @@ pub enum Call {
     ReadPod(Key),
     ReadOwner(String, Owner),
     ReadNamespace(String),
+    /// The pods in a namespace that a label selector matches.
+    ListPods(String, String),
+    AskGate(Box<GateCall>),
     /// Conditional on the version in `metadata`.
     WriteStatus {
         namespace: String,
@@ -123,7 +126,18 @@ pub enum Call {
     },
 }
 
+pub struct GateCall {
+    pub pod: Key,
+    pub uid: Box<str>,
+    pub gate: Gate,
+    pub operation: Operation,
+    pub caller: Box<str>,
+}
+
 pub enum Reply {
+    Pods(Result<Vec<Pod>, String>),
+    /// The error ends the sentence "the pod's gate ...".
+    Gate(Result<(), String>),
     Pod(Result<Option<Box<PodObject>>, String>),
     Owner(Lookup),
     /// Whether the namespace is being deleted, or is gone.

@@ -9,6 +9,7 @@ use super::{
     Purpose, Replica, budget_at,
     evictions::Eviction,
     io::{Admitted, Call, Effect, Notice, RequestId, Review, Subject},
+    rechecks::Recheck,
     timers::Timer,
 };
 use crate::{
@@ -17,12 +18,10 @@ use crate::{
         checks::{
             assessment::{Assessment, Judgement, assess},
             disruption::Disruption,
+            gate::Gated,
             refusal::{Cause, Refusal},
         },
-        index::{
-            owners::{Link, Lookup, Owners},
-            pod::PodObject,
-        },
+        index::owners::{Link, Lookup, Owners},
         safeguard::Safeguard,
     },
     runtime::meta::Key,
@@ -45,9 +44,8 @@ pub struct Request {
     /// The UIDs of the budgets that need not be asked again.
     pub agreed: Vec<String>,
     pub holds: Vec<Hold>,
-    /// It got past a budget only because its pod was not available, which has to be true still once
-    /// it is reserved.
-    pub needs_recheck: bool,
+    /// What has to be unavailable still once it is reserved.
+    pub rechecks: Vec<Recheck>,
     /// What budgets in audit mode would have refused.
     pub audited: Vec<Refusal>,
     /// The names of the budgets in which it is reserved beyond the limit.
@@ -74,8 +72,10 @@ pub enum State {
     Reserving { uid: String, audit: bool },
     /// Live reads are confirming that its pod is meant to go. These are the owners so far.
     TearingDown(Owners),
-    /// A live read is confirming that its pod has not turned Ready.
+    /// A live read is confirming that its pod or its gang has not turned Ready.
     Rechecking,
+    /// Its pod's gate is being asked.
+    Asking,
 }
 
 enum Step {
@@ -109,7 +109,7 @@ impl Replica {
             holds,
             audited,
             forced,
-            needs_recheck: false,
+            rechecks: Vec::new(),
             dry_run,
             deadline,
             patient_until: None,
@@ -169,6 +169,15 @@ impl Replica {
             Err(outcome) => return Step::Answer(outcome),
         };
         let assessment = self.assess(id);
+        if let Assessment::Judged(judgement) = &assessment
+            && let Some(budget) = judgement.unasked_gate()
+        {
+            match is_confirmed {
+                true => self.ask_gate(id, budget),
+                false => self.confirm_eviction(id),
+            }
+            return Step::Wait;
+        }
         let refusal = match &assessment {
             Assessment::Judged(judgement) => judgement.refusal().cloned(),
             _ => None,
@@ -232,10 +241,12 @@ impl Replica {
     fn conclude(&mut self, id: RequestId, judgement: &Judgement) -> Step {
         let Some(request) = self.requests.get_mut(&id) else { return Step::Wait };
         let Some(Disruption { pod, operation, .. }) = &request.disruption else { return Step::Wait };
-        if std::mem::take(&mut request.needs_recheck) && Safeguard::StillUnready.holds() {
+        if let Some(recheck) = request.rechecks.pop()
+            && Safeguard::StillUnready.holds()
+        {
             let pod = Key::new(&request.namespace, &*pod.name);
             request.state = State::Rechecking;
-            self.call(Call::ReadPod(pod), Purpose::Recheck(id));
+            self.recheck(id, pod, recheck);
             return Step::Wait;
         }
         let usable_for = self.watches.config.lapses.usable_for(operation.removes());
@@ -250,19 +261,6 @@ impl Replica {
                 Ok(Admitted::Guarded(request.audited.iter().chain(judgement.audited()).cloned().collect()))
             }
         })
-    }
-
-    pub(super) fn on_recheck(&mut self, id: RequestId, read: Result<Option<Box<PodObject>>, String>) {
-        match read {
-            Ok(Some(pod)) if pod.reduce().is_available() => {
-                self.answer(id, Err(Refusal::trouble("the pod has just turned Ready")));
-            }
-            Ok(_) => {
-                self.requests.entry(id).and_modify(|request| request.state = State::Open);
-                self.advance(id);
-            }
-            Err(error) => self.answer(id, Err(Refusal::trouble(format!("it cannot read the pod ({error})")))),
-        }
     }
 
     /// Takes a request back from the writer of the budget with `uid`, with what that made of it.
@@ -280,7 +278,7 @@ impl Replica {
                 request.audited.extend((!refusal.cause.is_passing()).then_some(refusal));
             }
             // The next assessment finds the same, or that the wait is over.
-            Err(Refusal { cause: Cause::Behind(_), .. }) => {}
+            Err(Refusal { cause: Cause::Behind(_) | Cause::Gate(Gated::Unasked), .. }) => {}
             Err(refusal) => return self.answer(id, Err(refusal)),
         }
         self.advance(id);
@@ -352,7 +350,7 @@ impl Replica {
         }
     }
 
-    fn answer(&mut self, id: RequestId, mut outcome: Result<Admitted, Refusal>) {
+    pub(super) fn answer(&mut self, id: RequestId, mut outcome: Result<Admitted, Refusal>) {
         let Some(request) = self.requests.get(&id) else { return };
         // levee's own trouble holds nothing up where every budget only reports.
         if matches!(&outcome, Err(Refusal { budget: None, cause, .. }) if cause.is_passing())

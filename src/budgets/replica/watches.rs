@@ -329,6 +329,13 @@ impl Replica {
             None => namespace.remove_budget(&key.name),
         });
 
+        if listing
+            && let Some(budget) =
+                self.namespaces.get_mut(&key.namespace).and_then(|n| n.budget_mut(&key.name))
+        {
+            budget.ledger.disturb();
+        }
+
         let settings = budget_at(&self.namespaces, key).map(|budget| &budget.settings);
         let wants_nodes = settings.is_some_and(|settings| settings.needs_nodes());
         if route != Route::of(settings) && self.reroute(&key.namespace) && !listing {

@@ -10,7 +10,9 @@ use std::{collections::VecDeque, time::Duration};
 use self::{own::OwnEntries, tallies::Tallies, upkeep::Upkeep};
 use super::{
     Purpose, Replica, budget_at,
+    gates::GateCalls,
     io::{Call, Effect, RequestId, WriteError},
+    rechecks::Recheck,
     requests::State,
     timers::Timer,
     turns::Turns,
@@ -20,6 +22,7 @@ use crate::{
         api::{PodUnavailableBudget, Status},
         checks::{
             Pass,
+            gang::GangCheck,
             refusal::{Cause, Refusal},
             weigh,
         },
@@ -45,6 +48,7 @@ pub struct Writer {
     own: OwnEntries,
     upkeep: Upkeep,
     pub tallies: Tallies,
+    pub gate_calls: GateCalls,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -177,12 +181,17 @@ impl Replica {
             let is_forced = match weigh(&count, disruption) {
                 Ok(pass) => pass == Pass::Forced,
                 Err(refusal) => {
-                    plan.refused.push((id, *refusal));
+                    plan.refused.push((id, refusal));
                     continue;
                 }
             };
-            request.needs_recheck |= disruption.rests_on_unreadiness(&count)
-                && matches!(request.state, State::Reserving { audit: false, .. });
+            if disruption.rests_on_unreadiness(&count)
+                && matches!(request.state, State::Reserving { audit: false, .. })
+            {
+                let recheck = GangCheck::of(&count, &disruption.pod).map_or(Recheck::Pod, Recheck::Gang);
+                request.rechecks.retain(|earlier| *earlier != recheck);
+                request.rechecks.push(recheck);
+            }
             let others = request.consulted.iter().copied().filter(|digest| *digest != budget.digest());
             let wanted = disruption.reservation(request.reservation, others.collect());
             let shared = added
@@ -206,7 +215,13 @@ impl Replica {
         let inherited = count.held.iter().any(|held| held.inherited).then_some(now + INHERITED_RECHECK);
         let expires = budget.sizing.expires.filter(|expires| now < *expires);
         let forced = count.forced.as_ref().map(|_| now + count.forced_for());
-        let mut next = Vec::from_iter(inherited.into_iter().chain(expires).chain(forced));
+        let mut next = Vec::from_iter(
+            inherited
+                .into_iter()
+                .chain(expires)
+                .chain(forced)
+                .chain(count.settles_in().map(|left| now + left)),
+        );
         let tallies_due = writer.tallies.due(&count);
         let has_tallies = tallies_due.is_some_and(|due| due <= now);
         next.extend(tallies_due.filter(|_| !has_tallies));

@@ -16,6 +16,13 @@ pub struct Cluster {
     pub budgets: BTreeMap<String, Budget>,
 }
 
+impl Cluster {
+    /// Deadlines and settling are only as good as the clocks.
+    pub fn needs_true_clocks(&self) -> bool {
+        self.budgets.values().any(|budget| budget.deadline.is_some() || budget.min_ready > 0)
+    }
+}
+
 /// What stands above an application's pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
@@ -138,10 +145,27 @@ pub struct Budget {
     pub by_zone: bool,
     pub surge: bool,
     pub deadline: Option<Time>,
+    pub min_ready: Time,
+    pub gate: bool,
+    pub grouping: Option<Grouping>,
     /// The last request for a recount.
     pub recount: Option<u64>,
     /// As levee wrote it. The oracle never looks inside.
     pub status: Option<std::rc::Rc<super::wire::Status>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grouping {
+    /// Each two slots in a row.
+    Gangs,
+    /// The even slots, and the odd ones.
+    Shards,
+}
+
+impl Grouping {
+    pub fn of(self, slot: usize) -> usize {
+        if self == Self::Gangs { slot / 2 } else { slot % 2 }
+    }
 }
 
 /// A time in which the node of one zone was cordoned.

@@ -6,7 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::model::{Action, App, Budget, Choice, Cluster, Cordon, Limit, Pod, SECOND, Shape, Time, ZONES};
+use super::model::{
+    Action, App, Budget, Choice, Cluster, Cordon, Grouping, Limit, Pod, SECOND, Shape, Time, ZONES,
+};
 
 /// A replica refuses rather than trust a watch that is further behind than this.
 const LONGEST_LAG: Time = 31 * SECOND;
@@ -43,6 +45,8 @@ pub struct Oracle {
     pub cordons: Vec<Cordon>,
     /// By the pod's UID.
     pub first_refusals: BTreeMap<u64, Time>,
+    /// By the pod's UID, when its gate last said yes.
+    pub yeses: BTreeMap<u64, Time>,
     /// How many admissions only a deadline has excused.
     pub forced: u64,
     /// By application, when one of its pods last began to serve or changed its labels or size.
@@ -57,6 +61,8 @@ struct Record {
     knows_sizes: bool,
     last_admission: Option<Time>,
     last_forced: Option<Forced>,
+    /// When a pod last went on its gate's word.
+    last_gated: Option<Time>,
 }
 
 #[derive(Clone, Copy)]
@@ -129,6 +135,7 @@ impl Oracle {
                 knows_sizes: false,
                 last_admission: None,
                 last_forced: None,
+                last_gated: None,
             };
             let record = self.budgets.entry(budget.uid).or_insert_with(new);
             let total = total(cluster, budget, record.knows_sizes);
@@ -188,7 +195,9 @@ impl Oracle {
     /// Nothing that was admitted before a restore binds anybody after it.
     pub fn restored(&mut self, cluster: &Cluster, now: Time) {
         self.vacated.clear();
-        self.budgets.values_mut().for_each(|record| (record.knows_sizes, record.last_forced) = (false, None));
+        self.budgets.values_mut().for_each(|record| {
+            (record.knows_sizes, record.last_forced, record.last_gated) = (false, None, None)
+        });
         let restarting = cluster.pods.values().filter(|pod| pod.status.ready && !pod.serves());
         let excused = |pod: &Pod| {
             let bound = BTreeSet::new();
@@ -236,11 +245,15 @@ impl Oracle {
         let binding: Vec<_> = cluster.budgets.values().filter(is_binding).collect();
         let (is_safe, mut at_the_limit) = (self.is_safe(cluster, pod), false);
         for budget in binding.iter().filter(|_| is_safe) {
+            let Some(since) = self.whole_since(cluster, budget, pod) else { continue };
+            if budget.gate && since < knowledge.pods {
+                self.check_gate(budget, case, now)?;
+            }
             // A pod that has only just turned Ready needed no room, unless another has counted on it.
-            let (since, last_admission) = (pod.status.ready_since, self.budgets[&budget.uid].last_admission);
+            let last_admission = self.budgets[&budget.uid].last_admission;
             if since < knowledge.arrived || last_admission.is_some_and(|time| time > since) {
                 at_the_limit |= self
-                    .check_count(cluster, budget, case)
+                    .check_count(cluster, budget, case, now)
                     .or_else(|flaw| self.check_deadline(budget, case, now, flaw))?;
                 self.budgets.entry(budget.uid).and_modify(|record| record.last_admission = Some(now));
             }
@@ -275,7 +288,13 @@ impl Oracle {
         Ok((is_safe && is_guarded).then_some(at_the_limit))
     }
 
-    fn check_count(&self, cluster: &Cluster, budget: &Budget, case: &Case<'_>) -> Result<bool, String> {
+    fn check_count(
+        &self,
+        cluster: &Cluster,
+        budget: &Budget,
+        case: &Case<'_>,
+        now: Time,
+    ) -> Result<bool, String> {
         let (known, choice) = (case.knowledge, budget.choice);
         let oldest = known.arrived.saturating_sub(LONGEST_LAG);
         let pods_since = known.pods.max(oldest);
@@ -308,9 +327,28 @@ impl Oracle {
         });
         let excused = failures.count() + teardowns.map(|(_, _, pods)| pods).sum::<usize>() + unasked.count();
 
-        let is_left =
-            |pod: &&Pod| pod.uid != case.pod.uid && choice.covers(pod) && self.is_safe(cluster, pod);
-        let (left, floor) = (cluster.pods.values().filter(is_left).count(), floor.unwrap_or(0));
+        let is_left = |pod: &&Pod| {
+            let has_settled = pod.status.ready_since + budget.min_ready <= now;
+            pod.uid != case.pod.uid && choice.covers(pod) && has_settled && self.is_safe(cluster, pod)
+        };
+        let left = || cluster.pods.values().filter(is_left);
+        let (left, floor) = match budget.grouping {
+            None => (left().count(), floor.unwrap_or(0)),
+            Some(grouping) => {
+                let size = |group| {
+                    (0..cluster.apps[case.pod.app].size).filter(|slot| grouping.of(*slot) == group).count()
+                };
+                let left = |group| left().filter(|pod| grouping.of(pod.slot) == group).count();
+                let (own, gangs) = (grouping.of(case.pod.slot), cluster.apps[case.pod.app].size.div_ceil(2));
+                match grouping {
+                    Grouping::Gangs => (
+                        (0..gangs).filter(|gang| left(*gang) == size(*gang)).count(),
+                        required(budget.limit, gangs),
+                    ),
+                    Grouping::Shards => (left(own), required(budget.limit, size(own))),
+                }
+            }
+        };
         match left + excused < floor {
             true => Err(format!(
                 "{:?} of {} leaves {left} of the {floor} pods that budget {} requires, with {excused} excused; {known:?}",
@@ -318,6 +356,36 @@ impl Oracle {
             )),
             false => Ok(left == floor),
         }
+    }
+
+    /// Since when a safe pod has been Ready, and with it all of its gang. `None` if the gang is down.
+    fn whole_since(&self, cluster: &Cluster, budget: &Budget, pod: &Pod) -> Option<Time> {
+        let gangs = budget.grouping.filter(|grouping| *grouping == Grouping::Gangs);
+        let mut mates = (0..cluster.apps[pod.app].size)
+            .filter(|slot| gangs.is_some_and(|gangs| gangs.of(*slot) == gangs.of(pod.slot)));
+        mates.try_fold(pod.status.ready_since, |since, slot| {
+            let mate = cluster.pods.values().find(|mate| (mate.app, mate.slot) == (pod.app, slot))?;
+            (budget.choice.covers(mate) && self.is_safe(cluster, mate))
+                .then(|| since.max(mate.status.ready_since))
+        })
+    }
+
+    /// The pod has said yes to this request, well after the last pod went.
+    fn check_gate(
+        &mut self,
+        budget: &Budget,
+        Case { pod, knowledge, lands, .. }: &Case<'_>,
+        now: Time,
+    ) -> Result<(), String> {
+        let earliest =
+            self.budgets[&budget.uid].last_gated.map_or(0, |last| last + 5 * SECOND).max(knowledge.arrived);
+        if self.yeses.get(&pod.uid).is_none_or(|yes| *yes < earliest) {
+            return Err(format!("{} was admitted without a yes from its gate since {earliest}", pod.name));
+        }
+        self.budgets
+            .entry(budget.uid)
+            .and_modify(|record| record.last_gated = lands.then_some(now).or(record.last_gated));
+        Ok(())
     }
 
     /// An eviction beyond the limit needs a deadline that has passed, and goes alone until it is replaced.

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use k8s_openapi::jiff::SignedDuration;
 
 use super::{
-    model::{Choice, SECOND, Time, ZONES},
+    model::{Choice, Grouping, SECOND, Time, ZONES},
     oracle::{self, Knowledge},
     wire,
     world::World,
@@ -143,9 +143,7 @@ impl World {
     /// Also stands for a crash and a restart.
     pub fn start_peer(&mut self, peer: usize) {
         self.peers[peer] = Peer { started: self.now, ..Peer::new(&mut self.dice) };
-        // A deadline is only as good as the clocks.
-        self.peers[peer].skew *=
-            i64::from(self.cluster.budgets.values().all(|budget| budget.deadline.is_none()));
+        self.peers[peer].skew *= i64::from(!self.cluster.needs_true_clocks());
         self.feed(peer, Input::Start);
         self.prove_watches(peer);
     }
@@ -324,6 +322,22 @@ impl World {
                 Call::ReadOwner(_, owner) => {
                     Reply::Owner(wire::lookup(&world.cluster, &owner, world.now < world.forbidden_until))
                 }
+                Call::ListPods(..) if fails => Reply::Pods(Err("a fault".into())),
+                Call::ListPods(_, labels) => {
+                    let gang = world
+                        .cluster
+                        .pods
+                        .values()
+                        .filter(|pod| labels == format!("gang={}", Grouping::Gangs.of(pod.slot)));
+                    Reply::Pods(Ok(gang
+                        .map(|pod| wire::pod(pod, &world.cluster, world.reports_generations).reduce())
+                        .collect()))
+                }
+                Call::AskGate(call) => Reply::Gate(
+                    (!fails && world.ask_gate(call.uid.parse().unwrap()))
+                        .then_some(())
+                        .ok_or("said no".into()),
+                ),
                 Call::ReadNamespace(_) => Reply::Terminating(Ok(false)),
                 Call::WriteStatus { metadata, status, .. } => {
                     let is_lost = world.era != era || (fails && world.dice.bool());
@@ -339,6 +353,7 @@ impl World {
                 // A restore breaks every connection.
                 let reply = match reply {
                     Reply::Pod(_) if world.era != era => Reply::Pod(Err("a restore".into())),
+                    Reply::Pods(_) if world.era != era => Reply::Pods(Err("a restore".into())),
                     Reply::Written(_) if world.era != era => {
                         Reply::Written(Err(WriteError::Unknown("a restore".into())))
                     }

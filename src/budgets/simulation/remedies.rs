@@ -67,6 +67,7 @@ impl World {
                 json!(SurgePatch::detach(*version, deployment, state))
             }
             Remedy::Reattach { patch, .. } => json!(patch),
+            Remedy::Rehearse(..) => unreachable!("no run has both gates and remedies"),
             Remedy::FinishSurge(_) | Remedy::Unblock(_) => {
                 let peer = self.dice.usize(..self.peers.len());
                 self.ask(peer, name, Action::Evict, None);

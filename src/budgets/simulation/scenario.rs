@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::{
-    model::{App, Budget, Choice, Cluster, Limit, SECOND, Shape},
+    model::{App, Budget, Choice, Cluster, Grouping, Limit, SECOND, Shape},
     oracle::total,
 };
 
@@ -18,12 +18,14 @@ const SHAPES: [Shape; 8] = [
     Shape::Bare,
 ];
 
-/// With `drains`, budgets may have surges and deadlines.
-pub fn cluster(dice: &mut Rng, prunes: bool, drains: bool) -> Cluster {
+/// With `drains`, budgets may have surges and deadlines. With `say`, they may have the settings by which
+/// an application has a say.
+pub fn cluster(dice: &mut Rng, prunes: bool, drains: bool, say: bool) -> Cluster {
     let mut cluster = Cluster::default();
     for _ in 0..dice.usize(1..=3) {
         let (shape, size) = (SHAPES[dice.usize(..SHAPES.len())], dice.usize(3..=6));
         let shape = if drains && dice.bool() { Shape::Deployment } else { shape };
+        let shape = if say && dice.bool() { Shape::StatefulSet } else { shape };
         cluster.apps.push(App {
             shape,
             size,
@@ -46,7 +48,12 @@ pub fn cluster(dice: &mut Rng, prunes: bool, drains: bool) -> Cluster {
             && shape.reuses_names()
             && shape.states_size();
         let by_zone = can_be_zoned && !prunes && dice.u8(..3) == 0;
-        cluster.apps[app].is_fixed |= by_zone;
+        let grouping =
+            (say && can_be_zoned && !prunes).then(|| [Grouping::Gangs, Grouping::Shards][dice.usize(..2)]);
+        let by_zone = by_zone && grouping.is_none();
+        let min_ready = if say && dice.bool() { 4 * SECOND } else { 0 };
+        let gate = say && grouping != Some(Grouping::Gangs) && dice.u8(..3) == 0;
+        cluster.apps[app].is_fixed |= by_zone || grouping.is_some();
         let limit = Limit::MaxUnavailable(1);
         let (surge, deadline) = (
             drains && dice.bool(),
@@ -61,6 +68,9 @@ pub fn cluster(dice: &mut Rng, prunes: bool, drains: bool) -> Cluster {
             by_zone,
             surge,
             deadline,
+            min_ready,
+            gate,
+            grouping,
             recount: None,
             status: None,
         };
@@ -79,6 +89,7 @@ pub fn limit(dice: &mut Rng, cluster: &Cluster, budget: &Budget) -> Limit {
         .enumerate()
         .all(|(index, app)| !budget.choice.has_app(index) || app.shape == Shape::Deployment);
     match dice.u8(..8) {
+        _ if budget.grouping.is_some() => Limit::MaxUnavailable(1),
         _ if budget.by_zone => Limit::MaxUnavailablePercent(100),
         0..=2 if budget.surge && only_deployments => Limit::MaxUnavailable(0),
         0 => Limit::MaxUnavailablePercent(25),

@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::model::{App, Budget, Choice, Cluster, Limit, Pod, Shape, Time};
+use super::model::{App, Budget, Choice, Cluster, Grouping, Limit, Pod, Shape, Time};
 pub use crate::budgets::api::Status;
 use crate::{
     budgets::{
@@ -75,11 +75,16 @@ pub fn pod(pod: &Pod, cluster: &Cluster, reports: bool) -> PodObject {
         }
     };
     let ready = if pod.status.ready { "True" } else { "False" };
+    let since = match cluster.needs_true_clocks() {
+        true => format!(r#","lastTransitionTime":"{:.0}""#, wall(pod.status.ready_since)),
+        false => String::new(),
+    };
+    let [gang, shard] = [Grouping::Gangs, Grouping::Shards].map(|grouping| grouping.of(pod.slot));
     let text = format!(
         r#"{{"metadata":{{"name":"{name}","uid":"{uid}","resourceVersion":"{version}","generation":{generation},
-"labels":{{"role":"{role}"{template}{hash}}},"annotations":{{{surge}}},"ownerReferences":[{owner}],"deletionTimestamp":{deleted}}},
+"labels":{{"gang":"{gang}","shard":"{shard}","role":"{role}"{template}{hash}}},"annotations":{{{surge}}},"ownerReferences":[{owner}],"deletionTimestamp":{deleted}}},
 "spec":{{"nodeName":"{node}","containers":[{{"name":"app","image":"app:{image}"}}],"terminationGracePeriodSeconds":30}},
-"status":{{"phase":"{phase}","observedGeneration":{observed},"conditions":[{{"type":"Ready","status":"{ready}"}}{pending}],
+"status":{{"phase":"{phase}","observedGeneration":{observed},"conditions":[{{"type":"Ready","status":"{ready}"{since}}}{pending}],
 "containerStatuses":[{container}]}}}}"#
     );
     serde_json::from_str(&text).unwrap()
@@ -145,9 +150,14 @@ pub fn budget(name: &str, budget: &Budget, cluster: &Cluster) -> PodUnavailableB
     let recount = budget.recount.map(|token| (RECOUNT.to_owned(), token.to_string().into()));
     let surge = budget.surge.then(|| ("levee.dev/surge".to_owned(), "true".into()));
     let deadline = budget.deadline.map(|time| ("levee.dev/deadline".to_owned(), format!("{time}ms").into()));
+    let min_ready = Some(("levee.dev/min-ready".to_owned(), format!("{}ms", budget.min_ready).into()))
+        .filter(|_| budget.min_ready > 0);
+    let gate = budget.gate.then(|| ("levee.dev/gate".to_owned(), "http://:80/".into()));
+    let key = budget.grouping.map(|grouping| if grouping == Grouping::Gangs { "gang" } else { "shard" });
+    let key = key.map(|key| (format!("levee.dev/{key}-key"), key.into()));
     let metadata = json!({
         "name": name, "uid": budget.uid.to_string(), "resourceVersion": budget.version.to_string(),
-        "generation": budget.generation, "annotations": serde_json::Map::from_iter([zones, recount, surge, deadline].into_iter().flatten()),
+        "generation": budget.generation, "annotations": serde_json::Map::from_iter([zones, recount, surge, deadline, min_ready, gate, key].into_iter().flatten()),
     });
     PodUnavailableBudget {
         status: budget.status.as_deref().cloned(),

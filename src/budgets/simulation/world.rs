@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::{
     callers::Request,
     faults::{Fault, Script},
-    model::{Action, Cluster, Pod, SECOND, Time},
+    model::{Action, Cluster, Grouping, Pod, SECOND, Time},
     oracle::{self, Oracle},
     peers::{Change, Peer},
     scenario, wire,
@@ -101,7 +101,7 @@ impl World {
         let has_remedies = seed % 6 == 2;
         Self {
             now: 0,
-            cluster: scenario::cluster(&mut dice, prunes, has_remedies),
+            cluster: scenario::cluster(&mut dice, prunes, has_remedies, seed % 6 == 4),
             has_remedies,
             starts_held_until: 0,
             peers: (0..3).map(|_| Peer::new(&mut dice)).collect(),
@@ -276,7 +276,13 @@ impl World {
             let is_clear = status.disrupted_pods.is_empty()
                 && status.unavailable_pods.is_empty()
                 && status.disrupted_domain.is_none();
-            if counts != [total, oracle::required(budget.limit, total), available] || !is_clear {
+            let expected = match budget.grouping {
+                None => [total, oracle::required(budget.limit, total), available],
+                Some(_) if available < total => return Some(format!("{name} lacks pods")),
+                Some(Grouping::Gangs) => [total.div_ceil(2), total.div_ceil(2) - 1, total.div_ceil(2)],
+                Some(Grouping::Shards) => [total, total - 2, total],
+            };
+            if counts != expected || !is_clear {
                 return Some(format!("{name} has {available} of {total} pods, and says {status:?}"));
             }
         }
@@ -292,9 +298,21 @@ impl World {
 
     /// Every replica must then admit any pod whose budgets all have room, and no other.
     fn probe_every_replica(&mut self) {
-        for pod in Vec::from_iter(self.cluster.pods.values().cloned()) {
+        // Only a few gates are asked at a time.
+        let pause = if self.cluster.budgets.values().any(|budget| budget.gate) { 400 } else { 0 };
+        for (turn, pod) in (0..).zip(Vec::from_iter(self.cluster.pods.values().cloned())) {
             let has_room = self.has_room_for(&pod);
-            (0..self.peers.len()).for_each(|peer| self.ask(peer, &pod.name, Action::Evict, Some(has_room)));
+            self.at(self.now + turn * pause, move |world| {
+                (0..world.peers.len())
+                    .for_each(|peer| world.ask(peer, &pod.name, Action::Evict, Some(has_room)));
+            });
         }
+    }
+
+    /// In the storm, an application says no now and then.
+    pub fn ask_gate(&mut self, pod: u64) -> bool {
+        let is_green = self.now > STORM.end || !self.one_in(5);
+        self.oracle.yeses.extend(is_green.then_some((pod, self.now)));
+        is_green
     }
 }

@@ -78,9 +78,11 @@ impl PodObject {
             .is_some_and(|target| INVOLUNTARY_REASONS.contains(&&*target.reason))
     }
 
+    /// A container without a readiness probe can restart and leave its pod Ready all the while.
     pub(super) fn state_since(&self) -> Option<Timestamp> {
-        self.any_condition("Ready")
-            .map_or(self.metadata.creation_timestamp, |ready| ready.last_transition_time)
+        let Some(ready) = self.any_condition("Ready") else { return self.metadata.creation_timestamp };
+        let starts = self.statuses().filter_map(|status| status.state.running.as_ref()?.started_at);
+        starts.filter(|_| ready.status == "True").chain(ready.last_transition_time).max()
     }
 
     pub(super) fn pending(&self) -> Option<Pending> {

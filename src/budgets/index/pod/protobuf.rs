@@ -70,10 +70,16 @@ struct ContainerStatus {
 struct ContainerState {
     #[prost(message, optional, tag = "1")]
     waiting: Option<Waiting>,
-    #[prost(bytes = "bytes", optional, tag = "2")]
-    running: Option<Bytes>,
+    #[prost(message, optional, tag = "2")]
+    running: Option<Running>,
     #[prost(bytes = "bytes", optional, tag = "3")]
     terminated: Option<Bytes>,
+}
+
+#[derive(Message)]
+struct Running {
+    #[prost(message, required, tag = "1")]
+    started_at: Time,
 }
 
 #[derive(Message)]
@@ -99,7 +105,11 @@ impl Pod {
             container_id: text(&status.container_id),
             restart_count: status.restart_count.into(),
             state: super::ContainerState {
-                running: status.state.running.as_ref().map(|_| IgnoredAny),
+                running: status
+                    .state
+                    .running
+                    .as_ref()
+                    .map(|running| super::Running { started_at: running.started_at.get() }),
                 waiting: status
                     .state
                     .waiting
@@ -193,7 +203,7 @@ mod tests {
 
         let run = |name: &str, restarts: u8, state: &str| {
             let id = format!("containerd://{name}{restarts}");
-            json!([{"name": name, "image": "a", "imageID": "a", "ready": true, "containerID": id, "restartCount": restarts, "state": {state: {"reason": "CrashLoopBackOff"}}}])
+            json!([{"name": name, "image": "a", "imageID": "a", "ready": true, "containerID": id, "restartCount": restarts, "state": {state: {"reason": "CrashLoopBackOff", "startedAt": "2027-01-01T00:01:00Z"}}}])
         };
         let ready = |status: &str| {
             let (since, asked) = ("2027-01-01T00:00:00Z", "2027-01-01T00:19:00Z");

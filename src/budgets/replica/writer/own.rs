@@ -79,8 +79,11 @@ impl Replica {
         else {
             return false;
         };
-        // A pod that is not available may need a second look, which the writer's plan tells.
-        let available = request.disruption.as_ref().filter(|disruption| disruption.pod.is_available());
+        // A pod or a gang that is not available may need a second look, which the writer's plan tells.
+        let available = request
+            .disruption
+            .as_ref()
+            .filter(|d| d.pod.is_available() && budget.settings.gang_key.is_empty());
         let Some(wanted) = available.map(|d| d.reservation(0, request.consulted.clone())) else {
             return false;
         };

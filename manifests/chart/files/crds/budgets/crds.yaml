@@ -294,6 +294,28 @@ spec:
                 - time
                 - uid
                 type: object
+              groups:
+                description: >-
+                  With levee.dev/gang-key or levee.dev/shard-key, how many pods each group should
+                  have.
+                nullable: true
+                properties:
+                  keys:
+                    description: >-
+                      The shard key and the gang key that these are for, with a semicolon between
+                      them.
+                    type: string
+                  sizes:
+                    additionalProperties:
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    description: By the values of those labels, joined in the same way.
+                    type: object
+                required:
+                - keys
+                - sizes
+                type: object
               mode:
                 description: enforce or audit.
                 nullable: true
@@ -740,6 +762,28 @@ spec:
                 - pod
                 - time
                 - uid
+                type: object
+              groups:
+                description: >-
+                  With levee.dev/gang-key or levee.dev/shard-key, how many pods each group should
+                  have.
+                nullable: true
+                properties:
+                  keys:
+                    description: >-
+                      The shard key and the gang key that these are for, with a semicolon between
+                      them.
+                    type: string
+                  sizes:
+                    additionalProperties:
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    description: By the values of those labels, joined in the same way.
+                    type: object
+                required:
+                - keys
+                - sizes
                 type: object
               mode:
                 description: enforce or audit.
