@@ -27,7 +27,7 @@ const NAMESPACE: &str = "faults";
 /// Client-go backs off for up to a minute after the API server has been away.
 const RECOVERY: Duration = Duration::from_secs(180);
 
-fn setting(name: &str, default: usize) -> usize {
+pub fn setting(name: &str, default: usize) -> usize {
     std::env::var(name)
         .map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }

@@ -19,6 +19,8 @@ mod placement;
 
 mod policies;
 
+mod rollouts;
+
 mod server;
 
 mod support;
