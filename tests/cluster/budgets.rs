@@ -1,6 +1,7 @@
 //! PodUnavailableBudgets, with the real workload controllers and `kubectl`.
 
 mod against_pdbs;
+pub mod applications;
 pub mod counting;
 mod disruptions;
 mod drains;

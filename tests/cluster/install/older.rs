@@ -3,6 +3,7 @@
 use levee_sandbox::Sandbox;
 
 use super::site::{MANIFESTS, Site};
+use crate::budgets::applications::groups::a_key_that_cannot_be_stored_refuses;
 
 const ROLES_AND_CRD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/b2db4bb/install");
 
@@ -18,4 +19,6 @@ async fn with_the_roles_and_the_crd_of_b2db4bb_levee_starts_and_judges() {
     shop.release_replacements();
     shop.settled("web", [3, 2, 3, 1]).await;
     shop.evict_patiently(&pods[0]).await;
+
+    a_key_that_cannot_be_stored_refuses(&shop).await;
 }
