@@ -14,6 +14,7 @@ mod driver;
 mod index;
 pub mod inspect;
 mod policies;
+pub mod reattach;
 pub mod recount;
 mod remedies;
 mod replica;

@@ -8,6 +8,7 @@ mod explain;
 #[cfg(test)]
 mod manifest_tests;
 mod output;
+mod reattach;
 mod recount;
 #[cfg(test)]
 mod reference;
@@ -49,6 +50,8 @@ enum Command {
     Report(report::Report),
     /// Make a budget forget pods that were removed for good, where no owner's size says so
     Recount(recount::Recount),
+    /// Give every pod that a surge has detached back to its ReplicaSet, as after an uninstall
+    Reattach(reattach::Reattach),
     /// Turn PodDisruptionBudgets into budgets with the same meaning
     Convert(convert::Convert),
     /// Print a script that completes levee's arguments in a shell
@@ -68,6 +71,7 @@ impl Command {
             Self::DrainCheck(check) => return check.execute(warnings).await,
             Self::Report(report) => report.execute(warnings).await?,
             Self::Recount(recount) => recount.execute().await?,
+            Self::Reattach(reattach) => reattach.execute().await?,
             Self::Convert(convert) => convert.execute(warnings).await?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

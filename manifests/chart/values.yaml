@@ -24,8 +24,9 @@ policy:
   # A number, or a percentage of each workload's replicas.
   maxUnavailable: 25%
 
-# Let levee end the waits that it causes: by a condition on a pod, by scaling an abandoned ReplicaSet down, and by
-# evicting a pod that wedges a rollout. An admission policy confines it to that. Without, it only judges.
+# Let levee end the waits that it causes: by a condition on a pod, by scaling an abandoned ReplicaSet down, by
+# evicting a pod that wedges a rollout, and by surges and deadlines. An admission policy confines it to that. Without,
+# it only judges. With it, uninstalling runs `levee reattach` in a Job.
 remedies: true
 
 # Give levee's requests a priority level of their own in the API server.

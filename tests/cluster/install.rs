@@ -1,6 +1,6 @@
 //! The shipped manifests and chart, applied as they are, with levee running as their Deployment says.
 
-mod chart;
+pub mod chart;
 mod components;
 mod confinement;
 mod crds;

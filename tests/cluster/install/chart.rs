@@ -8,7 +8,7 @@ use super::{
     tunnel::Tunnel,
 };
 
-async fn helm(site: &Site, verb: &str, flags: &[&str]) -> String {
+pub async fn helm(site: &Site, verb: &str, flags: &[&str]) -> String {
     let mut command = site.sandbox.command(tools::extra("helm").unwrap());
     command.args(verb.split(' ')).args([site.name, "--namespace", site.namespace]).args(flags);
     if ["install", "upgrade"].contains(&verb) {
@@ -54,7 +54,8 @@ async fn a_release_guards_pods_through_upgrades_and_leaves_only_budgets_behind()
     assert_eq!(site.configuration().await.webhooks, before.webhooks);
     assert!(helm(&site, "get manifest", &[]).await.contains("kind: CustomResourceDefinition"));
 
-    helm(&site, "uninstall", &[]).await;
+    // Nothing here would run the hook's Job. The tests of surges do.
+    helm(&site, "uninstall", &["--no-hooks"]).await;
     assert_eq!(site.remains().await, "");
     shop.evict_patiently(&pods[1]).await;
     assert_eq!(shop.status("web").await["desiredAvailable"], 2);
@@ -91,7 +92,7 @@ async fn a_crd_that_something_else_installed_is_left_alone_and_can_be_taken_over
     assert_eq!(version().await, before);
     kruise::install_release(&site).await;
     let before = version().await;
-    helm(&site, "uninstall", &[]).await;
+    helm(&site, "uninstall", &["--no-hooks"]).await;
     assert_eq!(version().await, before);
     assert_eq!(site.kubectl("get crds -o name", &[]).await.matches("krkn-chaos.dev").count(), 5);
 

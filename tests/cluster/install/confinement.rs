@@ -67,11 +67,59 @@ async fn levee_can_write_its_own_condition_and_nothing_else_of_a_pod() {
     ] {
         forbidden(patch_status(&levee, patch).await, words);
     }
-    forbidden(levee.set_image("web", "other").await, "cannot patch");
     forbidden(levee.delete("web").await, "cannot delete");
     // The API server drops these two from a write of the status.
     let image = json!({"spec": {"containers": [{"name": fixtures::CONTAINER, "image": "other"}]}});
     patch_status(&levee, with(image, json!({"metadata": {"managedFields": [{}]}}))).await.unwrap();
+    assert_eq!(admin.pods().get("web").await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn levee_can_detach_and_reattach_a_pod_and_patch_nothing_else() {
+    let (admin, levee) = stage("confined-pod").await;
+    let owner = |kind: &str| json!({"apiVersion": "apps/v1", "kind": kind, "name": "web", "uid": kind, "controller": true});
+    let bystander = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "web", "uid": "other"});
+    let owners = |owners: Value| json!({"metadata": {"ownerReferences": owners}});
+    let owned = |kind| owners(json!([bystander, owner(kind)]));
+    let labels = |labels: Value| json!({"metadata": {"labels": labels}});
+    let annotations = |annotations: Value| json!({"metadata": {"annotations": annotations}});
+    let hash = |hash: Option<&str>| labels(json!({"pod-template-hash": hash}));
+    let state = |state| annotations(json!({"levee.dev/surge-state": state}));
+    let merge = async |space: &Space, patch: Value| {
+        outcome(space.pods().patch("web", &PatchParams::default(), &Patch::Merge(patch)).await)
+    };
+
+    merge(&levee, state("declined")).await.unwrap();
+    forbidden(merge(&levee, owners(json!([owner("Deployment")]))).await, "no owner");
+    merge(&admin, owned("StatefulSet")).await.unwrap();
+    forbidden(merge(&levee, owned("Deployment")).await, "no owner");
+    merge(&admin, with(with(owned("ReplicaSet"), hash(Some("a"))), annotations(json!({"team": "a"})))).await.unwrap();
+    for (kind, label) in [("Deployment", None), ("ReplicaSet", Some("a"))] {
+        merge(&levee, with(with(owned(kind), hash(label)), state(kind))).await.unwrap();
+    }
+
+    let before = admin.pods().get("web").await.unwrap();
+    let changed = |kind, change| owners(json!([bystander, with(owner(kind), change)]));
+    for (patch, words) in [
+        (hash(Some("b")), "no label"),
+        (labels(json!({"app": "other"})), "no label"),
+        (labels(json!({"new": ""})), "no label"),
+        (labels(Value::Null), "no label"),
+        (annotations(json!({"pub.kruise.io/no-protect": "true"})), "no annotation"),
+        (annotations(json!({"team": "b"})), "no annotation"),
+        (annotations(Value::Null), "no annotation"),
+        (owned("StatefulSet"), "no owner"),
+        (changed("Deployment", json!({"apiVersion": "example.com/v1"})), "no owner"),
+        (changed("Deployment", json!({"controller": false})), "no owner"),
+        (changed("ReplicaSet", json!({"uid": "another"})), "no owner"),
+        (owners(json!([bystander])), "no owner"),
+        (owners(json!([owner("Deployment")])), "no owner"),
+        (json!({"metadata": {"finalizers": ["example.com/hold"]}}), "metadata"),
+        (json!({"spec": {"activeDeadlineSeconds": 1}}), "spec"),
+    ] {
+        forbidden(merge(&levee, patch).await, words);
+    }
+    forbidden(levee.set_image("web", "other").await, "spec");
     assert_eq!(admin.pods().get("web").await.unwrap(), before);
 }
 

@@ -204,6 +204,21 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'levee_budget_forced_total{pod="a"}', values: 0x68 1x100}
+    alert_rule_test:
+      - alertname: LeveeEvictionForced
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A deadline has let an eviction go beyond a budget's limit.
+  - interval: 1m
+    input_series:
+      - {series: 'levee_budget_forced_total{pod="a"}', values: 0x30 1x100}
+    alert_rule_test: [{alertname: LeveeEvictionForced, eval_time: 70m}]
+
+  - interval: 1m
+    input_series:
       - {series: 'levee_budget_fault{namespace="shop", budget="web", pod="a"}', values: 1x200}
       - {series: 'levee_budget_fault{namespace="shop", budget="web", pod="b"}', values: 1x200}
     alert_rule_test:

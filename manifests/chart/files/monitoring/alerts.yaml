@@ -83,6 +83,11 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Deletes or evictions that levee admits keep not happening.
+        - alert: LeveeEvictionForced
+          expr: sum(increase(levee_budget_forced_total[30m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: A deadline has let an eviction go beyond a budget's limit.
         - alert: LeveeBudgetFault
           expr: max by (namespace, budget) (levee_budget_fault) == 1
           for: 10m
