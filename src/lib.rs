@@ -8,6 +8,8 @@ mod chaos;
 mod cli;
 mod control_plane;
 mod extensions;
+#[cfg(test)]
+mod generated;
 mod placement;
 mod runtime;
 mod webhook;

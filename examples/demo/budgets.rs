@@ -6,6 +6,7 @@ use levee_sandbox::{Sandbox, until, wait_ready_pods};
 use crate::narrator::{heading, quote, run, show};
 
 const WEB_BUDGET: &str = include_str!("../../manifests/examples/budget.yaml");
+const BLOG_BUDGET: &str = include_str!("../../manifests/examples/surge.yaml");
 const DB_BUDGET: &str = include_str!("../../manifests/examples/budget-by-zone.yaml");
 
 pub async fn scenes(sandbox: &Sandbox) -> Result<()> {
@@ -45,6 +46,8 @@ pub async fn scenes(sandbox: &Sandbox) -> Result<()> {
     run(sandbox, "kubectl drain node-0").await?;
     sandbox.kubectl_ok(["uncordon", "node-0"]).await?;
 
+    surge(sandbox).await?;
+
     heading("With a topology key a whole zone may go at once, but never two");
     sandbox.apply(include_str!("db.yaml")).await?;
     ready(sandbox, "db", 6).await?;
@@ -58,6 +61,31 @@ pub async fn scenes(sandbox: &Sandbox) -> Result<()> {
     run(sandbox, &drain("zone-b")).await?;
     sandbox.kubectl_ok(["uncordon", "-l", "kubernetes.io/hostname"]).await?;
     allows(sandbox, "db", 6).await
+}
+
+async fn surge(sandbox: &Sandbox) -> Result<()> {
+    heading("A single replica moves with no outage");
+    sandbox.apply(include_str!("blog.yaml")).await?;
+    let old = ready(sandbox, "blog", 1).await?;
+    sandbox.apply(BLOG_BUDGET).await?;
+    quote(BLOG_BUDGET);
+    allows(sandbox, "blog", 0).await?;
+    let node = sandbox.kubectl_ok(["get", "pod", &old[0], "-o=jsonpath={.spec.nodeName}"]).await?;
+
+    let watch = sandbox.kubectl(["get", "pods", "-l", "app=blog", "--watch"]);
+    let watch = sandbox.spawn("watch", watch.into_std())?;
+    until("the watch to begin", async || Ok(watch.log().contains(&old[0]))).await?;
+    run(sandbox, &format!("kubectl drain {node} --pod-selector app=blog")).await?;
+    until("the watch to show the end", async || Ok(watch.log().contains("Terminating"))).await?;
+    let seen = watch.log();
+    println!("$ kubectl get pods -l app=blog --watch  # meanwhile");
+    quote(&seen);
+    let mut before_the_eviction = seen.lines().take_while(|line| !line.contains("Terminating"));
+    ensure!(
+        before_the_eviction.any(|line| line.contains(" 1/1 ") && !line.contains(&old[0])),
+        "no pod served"
+    );
+    sandbox.kubectl_ok(["uncordon", &node]).await.map(drop)
 }
 
 async fn ready(sandbox: &Sandbox, app: &str, count: usize) -> Result<Vec<String>> {

@@ -56,6 +56,9 @@ pub const STOP_DELAY_MS: &str = "sandbox.levee.dev/stop-delay-ms";
 /// `"infeasible"` or `"deferred"` answers a resize with the condition `PodResizePending` and does not apply it.
 pub const RESIZE: &str = "sandbox.levee.dev/resize";
 
+/// The address to report for the pod, which otherwise has none. Nothing listens on it.
+pub const IP: &str = "sandbox.levee.dev/ip";
+
 const CONCURRENT_WRITES: usize = 16;
 const RETRY: Duration = Duration::from_millis(250);
 

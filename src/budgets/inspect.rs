@@ -15,6 +15,7 @@ mod room;
 mod snapshot;
 pub mod status;
 mod subject;
+mod surges;
 mod survey;
 
 pub use self::{probe::Presence, subject::Subject};

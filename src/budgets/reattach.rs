@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use super::{
     api::{
         Owner,
-        surge::{SURGE_STATE, SurgePatch, SurgeState},
+        surge::{Ended, SURGE_STATE, SurgePatch, SurgeState},
     },
     index::kinds::{DEPLOYMENTS, REPLICA_SETS},
 };
@@ -63,7 +63,7 @@ fn plan(pod: &Meta, now: Timestamp) -> Option<SurgePatch> {
         return None;
     }
     let (version, why) = (version_number(&pod.resource_version), "it was put back by `levee reattach`");
-    Some(SurgePatch::reattach(version, owner.as_ref(), &detached, now, why))
+    Some(SurgePatch::reattach(version, owner.as_ref(), &detached, Ended::new(now, why)))
 }
 
 /// A 403 can be an admission plugin's, so the API server's own words are kept.
@@ -89,9 +89,11 @@ mod tests {
             json!({"state": "detached", "replicaSet": set, "hash": "a", "since": Timestamp::UNIX_EPOCH, "cordoned": true})
         };
         let patch = |state: Value, owner: Option<&str>, deleted: Option<Timestamp>| {
-            let owner = owner.map(|kind| json!([{"apiVersion": "apps/v1", "kind": kind, "controller": true}]));
+            let owner =
+                owner.map(|kind| json!([{"apiVersion": "apps/v1", "kind": kind, "controller": true}]));
             let annotations = json!({SURGE_STATE: state.to_string()});
-            let pod = json!({"annotations": annotations, "ownerReferences": owner, "deletionTimestamp": deleted});
+            let pod =
+                json!({"annotations": annotations, "ownerReferences": owner, "deletionTimestamp": deleted});
             plan(&serde_json::from_value(pod).unwrap(), Timestamp::UNIX_EPOCH).map(|patch| json!(patch))
         };
         let owned = patch(state("ReplicaSet"), Some("Deployment"), None).unwrap();

@@ -143,7 +143,7 @@ fn ground(answer: &Answer, levee: Option<Presence>) -> String {
         true if !audited.is_empty() => format!("{} would refuse, but is in audit mode", by(audited)),
         true => exemption.unwrap_or_default().to_owned(),
         false if is_unanswered => "because levee is down".to_owned(),
-        false if !certain => format!("{} decides by the pod's node", by(refusals)),
+        false if !certain => format!("{} decides by what only levee can find out", by(refusals)),
         false if waiting_can_help(answer) => format!("by {}; waiting can help", by(refusals)),
         false => format!("by {}; waiting will not help", by(refusals)),
     }
@@ -163,10 +163,16 @@ fn render_budget(budget: &BudgetReport, page: &mut Page) {
     let absent = absent.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
     let sum = match budget.problem.as_ref() {
         Some(problem) => problem.clone(),
+        None if !budget.shards.is_empty() => "the sum over the shards".to_owned(),
         None => format!("{available} available - {required} required"),
     };
+    let groups = match (budget.gangs.len(), budget.shards.len()) {
+        (0, 0) => String::new(),
+        (_, 0) => "gangs of ".to_owned(),
+        (_, shards) => format!("{} in {shards} shards of ", budget.unit),
+    };
     let mut rows = vec![
-        vec![cell("Total"), cell(total), cell(workloads.collect::<Vec<_>>().join(", "))],
+        vec![cell("Total"), cell(total), cell(groups + &workloads.collect::<Vec<_>>().join(", "))],
         vec![cell("Required"), cell(required), cell(&budget.limit)],
         vec![cell("Available"), cell(available), cell(absent.collect::<Vec<_>>().join(", "))],
         vec![cell("Allowed"), cell(allowed), cell(sum)],
@@ -183,6 +189,7 @@ fn render_budget(budget: &BudgetReport, page: &mut Page) {
     ];
     let notes = notes.into_iter().filter(|(_, text)| !text.is_empty());
     page.table(INDENT, notes.map(|(label, text)| vec![cell(format!("{label}: {text}"))]).collect());
+    page.table(INDENT, first_rows(&budget.notes(), |(what, state)| vec![cell(what), cell(state)]));
     render_ailing(&budget.unavailable, page);
 }
 

@@ -1,10 +1,11 @@
 //! Generates `docs/commands.md` from the command line's definition, and checks it for drift.
 
-use std::{fmt::Write, path::Path};
+use std::fmt::Write;
 
 use clap::{Arg, CommandFactory};
 
 use super::Cli;
+use crate::generated::assert_current;
 
 const OPENING: &str = "\
 # Command reference
@@ -67,15 +68,5 @@ fn row(arg: &Arg) -> String {
 
 #[test]
 fn the_reference_in_the_docs_is_current() {
-    let (path, expected) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/commands.md"), reference().unwrap());
-    if std::env::var_os("LEVEE_UPDATE").is_some_and(|value| !value.is_empty()) {
-        std::fs::write(&path, &expected).unwrap();
-    }
-    let stored = std::fs::read_to_string(path).unwrap();
-    let difference = expected.lines().zip(stored.lines()).find(|(expected, stored)| expected != stored);
-    assert!(
-        stored == expected,
-        "docs/commands.md is stale; run this test with LEVEE_UPDATE=1\n{difference:#?}"
-    );
+    assert_current("docs/commands.md", &reference().unwrap());
 }

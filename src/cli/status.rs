@@ -87,6 +87,12 @@ impl Status {
         });
         self.table(page, &["NO-PROTECT POD", "BUDGET"], unguarded);
 
+        let rows = budgets.iter().flat_map(|budget| {
+            budget.notes().into_iter().map(|(what, state)| {
+                vec![cell(&budget.namespace), cell(&budget.name), cell(what), cell(state)]
+            })
+        });
+        self.table(page, &["BUDGET", "PART", "STATE"], rows);
         let columns = ["CONTROL PLANE", "READY", "SPREAD", "STATE", "WHY"];
         self.table(page, &columns, report.control_planes.iter().map(plane_row));
     }
@@ -117,7 +123,12 @@ fn budget_row(budget: &BudgetReport, with_settings: bool) -> Vec<Cell> {
         cell(&budget.name),
         cell(format!("{:?}", budget.mode).to_lowercase()),
         cell(&budget.limit),
-        cell(format!("{}/{}", budget.available, budget.total)),
+        cell(format!(
+            "{}/{}{}",
+            budget.available,
+            budget.total,
+            if budget.gangs.is_empty() { "" } else { " gangs" }
+        )),
         cell(budget.required),
         Cell::styled(if budget.allowed > 0 { GOOD } else { SLOW }, budget.allowed),
     ];

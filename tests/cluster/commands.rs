@@ -16,10 +16,10 @@ use serde_json::{Value, json};
 use crate::{budgets::world::Space, support::LEVEE};
 
 #[derive(Debug)]
-struct Ran {
-    code: i32,
-    out: String,
-    err: String,
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
 }
 
 impl From<Output> for Ran {
@@ -31,13 +31,13 @@ impl From<Output> for Ran {
 
 impl Ran {
     #[track_caller]
-    fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("{self:?}"))
     }
 
     /// Asserts success, and that each of `words` is in the output, however it is aligned.
     #[track_caller]
-    fn says(&self, words: &[&str]) {
+    pub fn says(&self, words: &[&str]) {
         assert_eq!(self.code, 0, "{}", self.err);
         let squeezed = Vec::from_iter(self.out.split_whitespace()).join(" ");
         for words in words {
@@ -54,7 +54,7 @@ impl Ran {
 }
 
 /// `line` is split at spaces.
-async fn levee(sandbox: &Sandbox, line: &str) -> Ran {
+pub async fn levee(sandbox: &Sandbox, line: &str) -> Ran {
     levee_as(sandbox, sandbox.kubeconfig(), line).await
 }
 
@@ -66,7 +66,7 @@ async fn levee_as(sandbox: &Sandbox, kubeconfig: &Path, line: &str) -> Ran {
 }
 
 /// Gives `subject`, such as `--user=ann`, these verbs on `resources` in a namespace.
-async fn grant(space: &Space, subject: &str, verb: &str, resources: &[&str]) {
+pub async fn grant(space: &Space, subject: &str, verb: &str, resources: &[&str]) {
     let name = format!("role-{}", fastrand::u32(..));
     let groups = ["", "apps", "batch", "policy", "policy.kruise.io"];
     let rules = json!([{"apiGroups": groups, "resources": resources, "verbs": [verb]}]);
@@ -108,12 +108,12 @@ async fn zonal_volume(space: &Space, zone: &str) -> Value {
 }
 
 /// A PodDisruptionBudget with `spec`.
-fn pdb(name: &str, spec: Value) -> Value {
+pub fn pdb(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec})
 }
 
 /// Waits until Kubernetes counts `healthy` pods under a PodDisruptionBudget.
-async fn pdb_counts(space: &Space, name: &str, healthy: usize) {
+pub async fn pdb_counts(space: &Space, name: &str, healthy: usize) {
     let api = space.api("policy/v1", "PodDisruptionBudget");
     let counted = async || {
         let status = &api.get(name).await?.data["status"];

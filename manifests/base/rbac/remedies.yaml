@@ -10,11 +10,20 @@ rules:
     resources: ["pods/eviction"]
     verbs: ["create"]
   - apiGroups: [""]
-    resources: ["pods/status"]
+    resources: ["persistentvolumeclaims"]
+    verbs: ["get"]
+  - apiGroups: [""]
+    resources: ["services"]
+    verbs: ["list"]
+  - apiGroups: [""]
+    resources: ["pods", "pods/status"]
     verbs: ["patch"]
   - apiGroups: ["apps"]
     resources: ["replicasets/scale"]
     verbs: ["patch"]
+  - apiGroups: ["networking.k8s.io"]
+    resources: ["networkpolicies"]
+    verbs: ["list"]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use ring::digest::{SHA256, digest};
 
 use super::{
-    READY, RESIZE, START_DELAY_MS, annotation, image,
+    IP, READY, RESIZE, START_DELAY_MS, annotation, image,
     runs::{Amounts, Runs, containers, pod_limits, statuses},
 };
 use crate::tools::hex;
@@ -106,6 +106,7 @@ impl View<'_> {
         let generation = self.snapshot.metadata.generation;
         let mut status = PodStatus {
             phase: Some(phase.into()),
+            pod_ip: self.snapshot.annotations().get(IP).or(self.status.pod_ip.as_ref()).cloned(),
             start_time: self.status.start_time.clone().or_else(|| Some(self.now.clone())),
             // An API server that does not keep this field would otherwise be written to again and again.
             observed_generation: match self.status.start_time {

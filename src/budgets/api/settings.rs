@@ -1,5 +1,8 @@
 //! What a budget's spec and annotations ask for, checked.
 
+#[cfg(test)]
+mod reference;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,

@@ -19,10 +19,23 @@ pub const TEMPLATE_HASH: &str = "pod-template-hash";
 pub enum SurgeState {
     Detached(Detached),
     /// The pod is its ReplicaSet's, and is not tried again for a while.
-    Ended {
-        at: Timestamp,
-        why: String,
-    },
+    Ended(Ended),
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq, Hash)]
+#[serde(rename_all = "camelCase")]
+pub struct Ended {
+    pub at: Timestamp,
+    pub why: String,
+    /// No replacement came. One for another pod of its ReplicaSet would fare no better.
+    #[serde(default)]
+    pub timed_out: bool,
+}
+
+impl Ended {
+    pub fn new(at: Timestamp, why: impl Into<String>) -> Self {
+        Self { at, why: why.into(), timed_out: false }
+    }
 }
 
 /// What it takes to put the pod back.
@@ -72,14 +85,8 @@ impl SurgePatch {
     }
 
     /// `owner` is the pod's controller now. A pod that has been orphaned gets only its label back.
-    pub fn reattach(
-        version: u64,
-        owner: Option<&Owner>,
-        detached: &Detached,
-        at: Timestamp,
-        why: &str,
-    ) -> Self {
-        let patch = Self::end(version, at, why).hash(Some(detached.hash.clone()));
+    pub fn reattach(version: u64, owner: Option<&Owner>, detached: &Detached, ended: Ended) -> Self {
+        let patch = Self::end(version, ended).hash(Some(detached.hash.clone()));
         match owner.filter(|owner| &*owner.name.kind == "Deployment") {
             Some(deployment) => patch.owner(deployment, &detached.replica_set),
             None => patch,
@@ -87,8 +94,8 @@ impl SurgePatch {
     }
 
     /// Only notes why there is no surge.
-    pub fn end(version: u64, at: Timestamp, why: &str) -> Self {
-        Self::new(version, &SurgeState::Ended { at, why: why.to_owned() })
+    pub fn end(version: u64, ended: Ended) -> Self {
+        Self::new(version, &SurgeState::Ended(ended))
     }
 
     fn new(version: u64, state: &SurgeState) -> Self {

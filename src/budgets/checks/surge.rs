@@ -7,7 +7,7 @@ use crate::{
         api::{
             Operation, Owner,
             settings::Target,
-            surge::{SurgeState, TEMPLATE_HASH},
+            surge::{Ended, SurgeState, TEMPLATE_HASH},
         },
         count::{members::Membership, namespace::Namespace, view::View},
         index::{
@@ -35,7 +35,8 @@ pub fn of(namespace: &Namespace, view: &View<'_>, pod: &Pod) -> Option<Surge> {
     if pod.detached().is_some() {
         return Some(Surge::Started);
     }
-    let due = pause(view, pod).and_then(|()| deployment(namespace, pod.owner.as_deref(), pod));
+    let due =
+        pause(namespace.index(), view, pod).and_then(|()| deployment(namespace, pod.owner.as_deref(), pod));
     Some(due.map_or_else(Surge::Declined, |deployment| Surge::Due(deployment.clone())))
 }
 
@@ -67,16 +68,22 @@ pub fn is_wanted(namespace: &Namespace, pod: &Pod) -> bool {
 }
 
 /// Why none is tried just now. A new drain ends the pause after an attempt.
-fn pause(view: &View<'_>, pod: &Pod) -> Result<(), String> {
-    let drain = view.drain_of(pod);
-    match pod.surge.as_deref() {
-        _ if !view.has_remedies => Err("it lacks its role for remedies".into()),
-        Some(SurgeState::Ended { at, why })
-            if between(*at, view.now.wall) < view.lapses.surge && !(drain.is_on() && drain.since > *at) =>
-        {
-            Err(clip(why, 300))
-        }
-        _ => Ok(()),
+fn pause(index: &Index, view: &View<'_>, pod: &Pod) -> Result<(), String> {
+    if !view.has_remedies {
+        return Err("it lacks its role for remedies".into());
+    }
+    let (drain, set) = (view.drain_of(pod), pod.owner.iter().flat_map(|set| index.pods.of(set)));
+    let mut attempts = ended(pod).into_iter().chain(set.filter_map(ended).filter(|ended| ended.timed_out));
+    let is_recent = |Ended { at, .. }: &&Ended| {
+        between(*at, view.now.wall) < view.lapses.surge && !(drain.is_on() && drain.since > *at)
+    };
+    attempts.find(is_recent).map_or(Ok(()), |ended| Err(clip(&ended.why, 300)))
+}
+
+fn ended(pod: &Pod) -> Option<&Ended> {
+    match pod.surge.as_deref()? {
+        SurgeState::Ended(ended) => Some(ended),
+        SurgeState::Detached(_) => None,
     }
 }
 

@@ -121,7 +121,8 @@ impl<'a> Groups<'a> {
         format!("{};{}", self.settings.shard_key.join(","), self.settings.gang_key.join(","))
     }
 
-    fn all(&self) -> impl Iterator<Item = (&String, &String, &Group)> {
+    /// Each group, after its shard and its gang.
+    pub fn all(&self) -> impl Iterator<Item = (&String, &String, &Group)> {
         self.by_shard
             .iter()
             .flat_map(|(shard, groups)| groups.iter().map(move |(gang, group)| (shard, gang, group)))

@@ -18,7 +18,10 @@ use tracing::{debug, info, warn};
 use super::{CALL_LIMIT, Driver, State, surroundings};
 use crate::{
     budgets::{
-        api::{Owner, surge::SurgePatch},
+        api::{
+            Owner,
+            surge::{Ended, SurgePatch},
+        },
         checks::disruption::Disruption,
         index::{kinds::REPLICA_SETS, wedge::Wedge},
         remedies::{Outcome, Remedies, Remedy},
@@ -147,7 +150,7 @@ impl Driver {
                 };
                 let (patch, event) = match obstacle {
                     Some(why) => (
-                        SurgePatch::end(*version, state.since, &why),
+                        SurgePatch::end(*version, Ended::new(state.since, &why)),
                         ("SurgeDeclined", format!("levee starts no replacement first: {why}")),
                     ),
                     None => {

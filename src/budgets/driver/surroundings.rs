@@ -17,11 +17,28 @@ const POLICIES: Kind =
     Kind { group: "networking.k8s.io", versions: &["v1"], kind: "NetworkPolicy", plural: "networkpolicies" };
 
 pub async fn read(client: &Client, namespace: &str, pod: &str) -> Result<Surroundings, ApiError> {
-    let [pods, claims, services, policies] =
-        [PODS, CLAIMS, SERVICES, POLICIES].map(|kind| kind.preferred().api(client, namespace));
-    let (pod, services, policies) =
-        tokio::try_join!(pods.get::<Object<PodSpec>>(pod), services.list(""), policies.list(""))?;
-    let pod = pod.unwrap_or_default();
+    let mut surroundings = of_namespace(client, namespace).await?;
+    turn_to(&mut surroundings, client, namespace, pod).await?;
+    Ok(surroundings)
+}
+
+/// The part that all pods of a namespace share.
+pub async fn of_namespace(client: &Client, namespace: &str) -> Result<Surroundings, ApiError> {
+    let [services, policies] = [SERVICES, POLICIES].map(|kind| kind.preferred().api(client, namespace));
+    let (services, policies) = tokio::try_join!(services.list(""), policies.list(""))?;
+    Ok(Surroundings { services, policies, ..Surroundings::default() })
+}
+
+/// Makes them those of `pod`.
+pub async fn turn_to(
+    surroundings: &mut Surroundings,
+    client: &Client,
+    namespace: &str,
+    pod: &str,
+) -> Result<(), ApiError> {
+    let [pods, claims] = [PODS, CLAIMS].map(|kind| kind.preferred().api(client, namespace));
+    let pod = pods.get::<Object<PodSpec>>(pod).await?.unwrap_or_default();
     let claims = futures::future::try_join_all(pod.claim_names().map(|name| claims.get(name))).await?;
-    Ok(Surroundings { pod, claims: claims.into_iter().flatten().collect(), services, policies })
+    (surroundings.pod, surroundings.claims) = (pod, claims.into_iter().flatten().collect());
+    Ok(())
 }

@@ -88,7 +88,7 @@ pub enum Fate {
     /// A drain leaves it alone.
     Stays,
     Now,
-    /// It goes once the replacements of others are Ready.
+    /// It goes once replacements are Ready, its gate has said yes or its deadline has passed.
     Waits,
     /// It goes only if something recovers that the drain does not mend.
     Stuck,
@@ -123,8 +123,10 @@ pub async fn read(
     let (chosen, hosts) = read_nodes(client, question, warnings).await?;
     let plan = plan(&chosen, question.turns, hosts.as_ref(), warnings)?;
     let mut survey = Survey::of_budgets(client, question.namespace, warnings).await?;
-    survey.read_pods(|pod| chosen.contains(&*pod.node)).await?;
+    let is_chosen = |pod: &Pod| chosen.contains(&*pod.node);
+    survey.read_pods(is_chosen).await?;
     survey.read_pdbs().await?;
+    survey.read_obstacles(is_chosen).await?;
     if !survey.has_crd() {
         survey.warn(format!("only PodDisruptionBudgets count: {NO_CRD}"));
     }
@@ -148,7 +150,7 @@ struct Stage<'a> {
 
 impl Stage<'_> {
     fn forecast(&self, nodes: BTreeSet<String>) -> Result<Forecast> {
-        let (mut flags, mut pods) = (BTreeSet::new(), Vec::new());
+        let (mut flags, mut pods, cluster) = (BTreeSet::new(), Vec::new(), self.cluster.draining(&nodes));
         let (mut originals, mut rehearsals) = (Vec::new(), Vec::new());
         for snapshot in self.snapshots.values() {
             let mut leaving = Vec::new();
@@ -164,7 +166,7 @@ impl Stage<'_> {
             }
             if !leaving.is_empty() {
                 originals.push(snapshot);
-                rehearsals.push(Rehearsal::new(snapshot.clone(), self.cluster, leaving));
+                rehearsals.push(Rehearsal::new(snapshot.clone(), &cluster, leaving));
             }
         }
         let room =
@@ -182,7 +184,7 @@ impl Stage<'_> {
             levee: self.cluster.levee,
             flags,
             pods,
-            not_considered: self.blind_spots(),
+            not_considered: self.unknown_to_commands().chain(self.blind_spots()).collect(),
         })
     }
 
@@ -194,6 +196,17 @@ impl Stage<'_> {
         }
         let (name, node) = (pod.name.to_string(), pod.node.to_string());
         PodForecast { namespace: snapshot.namespace.name.clone(), name, node, outlook }
+    }
+
+    /// What only the running levee knows.
+    fn unknown_to_commands(&self) -> impl Iterator<Item = &'static str> {
+        let settings =
+            || self.snapshots.values().flat_map(|s| s.namespace.budgets()).map(|budget| &budget.settings);
+        let has_gates = settings().any(|settings| settings.gate.is_some());
+        let needs_remedies = settings().any(|settings| settings.surges() || settings.deadline.is_some());
+        [(has_gates, "what gates will answer"), (needs_remedies, "whether levee has its role for remedies")]
+            .into_iter()
+            .filter_map(|(matters, what)| matters.then_some(what))
     }
 
     fn blind_spots(&self) -> Vec<&'static str> {

@@ -21,7 +21,6 @@ use crate::{
         },
         count::{budget::Budget, members::Membership},
         index::{
-            Nodes,
             pdb::Pdb,
             pod::{NO_PROTECT, Pod, State},
         },
@@ -29,7 +28,7 @@ use crate::{
     runtime::discovery::PODS,
 };
 
-/// The most dry runs that one question makes in place of listing the nodes.
+/// The most dry runs that one question makes, to ask gates or in place of listing the nodes.
 const MAX_DRY_RUNS: usize = 60;
 
 #[derive(Debug, Serialize)]
@@ -81,7 +80,7 @@ pub struct Wait {
 #[serde(rename_all = "camelCase")]
 pub struct Answer {
     pub allowed: bool,
-    /// False if it is refused only for want of knowing the pod's domain.
+    /// False if it is refused only for want of knowing the pod's domain, or its gate's answer.
     pub certain: bool,
     pub refusals: Vec<Refused>,
     /// Why no budget of levee's has a say.
@@ -121,8 +120,10 @@ pub async fn read(
     warnings: &mut Warnings,
 ) -> Result<Explanation> {
     let mut survey = Survey::of_budgets(client, namespace, warnings).await?;
-    survey.read_pods(|pod| subject.kind != PODS || *pod.name == *subject.name).await?;
+    let asked_about = |pod: &Pod| subject.kind != PODS || *pod.name == *subject.name;
+    survey.read_pods(asked_about).await?;
     survey.read_pdbs().await?;
+    survey.read_obstacles(asked_about).await?;
     let mut snapshot = survey.snapshots.remove(namespace).unwrap_or_default();
     let pods = pods_of(subject, &snapshot).with_context(|| {
         let kind = match subject.kind {
@@ -138,7 +139,7 @@ pub async fn read(
     // With no node known, a budget with a topology key refuses whenever any domain is disrupted.
     let lacks_nodes = survey.cluster.nodes.is_err();
     if lacks_nodes {
-        survey.cluster.nodes = Ok(Nodes::new());
+        survey.cluster.nodes = Ok(Default::default());
     }
     let (cluster, probe) = (&survey.cluster, Probe { client, namespace });
     let mut explainer =
@@ -220,11 +221,17 @@ impl Explainer<'_> {
     }
 
     async fn answer(&mut self, pod: &Pod, operation: Operation) -> Answer {
-        let Ruling { mut refusals, audited, exemption, unanswered } =
+        let Ruling { mut refusals, audited, exemption, unanswered, gates } =
             self.snapshot.rule(pod, operation, self.cluster);
+        if refusals.is_empty() {
+            refusals = gates;
+        }
         let lacks_nodes = self.lacks_nodes;
-        let is_doubtful =
-            |refusal: &Refusal| lacks_nodes && matches!(refusal.cause, Cause::OtherDomain { .. });
+        let is_doubtful = |refusal: &Refusal| match refusal.cause {
+            Cause::OtherDomain { .. } => lacks_nodes,
+            Cause::Gate(_) => true,
+            _ => false,
+        };
         let is_in_doubt = !refusals.is_empty() && refusals.iter().all(is_doubtful);
         let reply = if is_in_doubt { self.ask_levee(pod, operation).await } else { Reply::Stopped };
         if reply == Reply::Passed {
@@ -268,9 +275,15 @@ impl Explainer<'_> {
         }
     }
 
-    /// What can be said of a refusal that depends on the domain of a node.
+    /// What can be said of a refusal that depends on a gate, or on the domain of a node.
     fn doubt(&self, refusal: &Refusal) -> String {
         let name = refusal.budget.as_deref().unwrap_or_default();
+        if let Cause::Gate(_) = refusal.cause {
+            return format!(
+                "disruption budget \"{name}\" has room, and would ask the pod's gate. The gate was not asked, \
+                 since that takes a dry run which you may not make, or one more than {MAX_DRY_RUNS}"
+            );
+        }
         let budget = self.snapshot.namespace.budget(name);
         let key = budget.and_then(|budget| budget.settings.topology_key.as_deref()).unwrap_or("domain");
         let disrupted = budget.and_then(|budget| budget.stored.as_ref()?.disrupted_domain.as_deref());

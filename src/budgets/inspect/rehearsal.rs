@@ -4,6 +4,8 @@
 //! A real drain evicts in no fixed order. The rehearsal takes the worst: pods that will not come back
 //! go first, and replacements that nobody waits for are the first to get a node.
 
+mod relief;
+
 use super::{
     drain::{Fate, Outlook},
     explain::advice,
@@ -37,7 +39,9 @@ pub struct Rehearsal<'a> {
     held: Vec<(Pod, Vec<Refusal>)>,
     /// Those of this round that have yet to be replaced, each with whether its replacement would start.
     evicted: Vec<(Pod, bool)>,
-    /// Evicted pods that nothing healthy replaces.
+    /// The pods that a surge has detached in this round.
+    detached: Vec<Pod>,
+    /// Evicted pods that nothing healthy replaces, and those for which a surge has found no node.
     lost: Vec<(Pod, Loss)>,
     outlooks: Vec<(Pod, Outlook)>,
 }
@@ -54,10 +58,13 @@ pub fn play(rehearsals: &mut [Rehearsal<'_>], mut room: Option<Room<'_>>) {
     for round in 1.. {
         moving.iter_mut().for_each(|rehearsal| rehearsal.evict_what_may_go(round, room.as_mut()));
         // What was under way before the drain has ended after the first round.
-        moving.retain(|rehearsal| round == 1 || !rehearsal.evicted.is_empty());
+        moving.retain(|rehearsal| {
+            round == 1 || !(rehearsal.evicted.is_empty() && rehearsal.detached.is_empty())
+        });
         for awaited in [false, true] {
             moving.iter_mut().for_each(|rehearsal| rehearsal.replace_evicted(awaited, room.as_mut()));
         }
+        moving.iter_mut().for_each(|rehearsal| rehearsal.replace_detached(room.as_mut()));
         moving.retain(|rehearsal| !rehearsal.held.is_empty());
         if moving.is_empty() {
             return;
@@ -79,7 +86,15 @@ impl<'a> Rehearsal<'a> {
                 held.push((pod, Vec::new()));
             }
         }
-        Self { snapshot, cluster, held, evicted: Vec::new(), lost: Vec::new(), outlooks }
+        Self {
+            snapshot,
+            cluster,
+            held,
+            evicted: Vec::new(),
+            detached: Vec::new(),
+            lost: Vec::new(),
+            outlooks,
+        }
     }
 
     /// What has become of each pod, once the drain has been played.
@@ -91,29 +106,43 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn evict_what_may_go(&mut self, round: u32, mut room: Option<&mut Room<'_>>) {
-        for (pod, earlier) in std::mem::take(&mut self.held) {
+        for (mut pod, earlier) in std::mem::take(&mut self.held) {
             let ruling = self.snapshot.rule(&pod, Operation::Evict, self.cluster);
             if !ruling.refusals.is_empty() {
+                self.detach_if_due(&mut pod, &ruling.refusals);
                 self.held.push((pod, ruling.refusals));
                 continue;
             }
-            let mut outlook = match (round, ruling.audited.first()) {
+            let waits = |on: &[Refusal], how: &str| Outlook {
+                by: names(on),
+                ..Fate::Waits.because(format!("it goes in round {round}{how}"))
+            };
+            let outlook = match (round, ruling.audited.first()) {
+                _ if !ruling.gates.is_empty() => waits(&ruling.gates, ", if its gate says yes"),
                 (1, Some(refusal)) => Fate::Now.because(format!("audit mode, or else {refusal}")),
                 (1, None) if ruling.exemption == Some(UNJUDGED) => Fate::Now.because(UNJUDGED),
                 (1, None) => Fate::Now.into(),
-                _ => Outlook {
-                    by: names(&earlier),
-                    ..Fate::Waits.because(format!("it goes in round {round}"))
+                _ if pod.detached().is_some() => waits(&earlier, ", once a surge has replaced it"),
+                _ => match earlier.first().map(|refusal| &refusal.cause) {
+                    Some(Cause::Settling { .. }) => waits(&earlier, ", once others have settled"),
+                    _ => waits(&earlier, ""),
                 },
             };
-            self.evicted.push((pod.clone(), self.would_start(&pod)));
-            self.evict(&pod);
-            if let Some(room) = room.as_mut().filter(|_| pod.state != State::Finished) {
-                room.change_load(&self.key(&pod), &pod.node, i128::saturating_sub);
-            }
-            outlook.warnings.extend(self.outage_without(&pod));
-            self.outlooks.push((pod, outlook));
+            self.let_go(pod, outlook, room.as_deref_mut());
         }
+        if round > 1 && self.evicted.is_empty() && self.detached.is_empty() {
+            self.pass_a_deadline(room);
+        }
+    }
+
+    fn let_go(&mut self, pod: Pod, mut outlook: Outlook, room: Option<&mut Room<'_>>) {
+        self.evicted.push((pod.clone(), self.would_start(&pod)));
+        self.evict(&pod);
+        if let Some(room) = room.filter(|_| pod.state != State::Finished) {
+            room.change_load(&self.key(&pod), &pod.node, i128::saturating_sub);
+        }
+        outlook.warnings.extend(self.outage_without(&pod));
+        self.outlooks.push((pod, outlook));
     }
 
     fn key(&self, pod: &Pod) -> Key {
@@ -157,7 +186,12 @@ impl<'a> Rehearsal<'a> {
             return Err(Loss::NoController);
         }
         let (Some(room), Some(details)) = (room, self.snapshot.details.get(&pod.name)) else { return Ok("") };
-        let neighbours = self.snapshot.active_pods().filter(|other| other.name != pod.name).collect();
+        // A detached pod is still there while its replacement starts.
+        let neighbours = self
+            .snapshot
+            .active_pods()
+            .filter(|other| other.name != pod.name || pod.detached().is_some())
+            .collect();
         room.find(&Seeker { key: self.key(pod), pod, needs: details.needs(), neighbours })
     }
 
@@ -191,7 +225,7 @@ impl<'a> Rehearsal<'a> {
     fn replace(&mut self, mut pod: Pod, starts: bool, room: Option<&mut Room<'_>>) {
         // A StatefulSet waits for a pod to be gone. Other controllers have replaced it already.
         let is_awaited = pod.owner.as_ref().is_some_and(|owner| &*owner.name.kind == "StatefulSet");
-        if !(pod.is_active() || (pod.state == State::Terminating && is_awaited)) {
+        if !(pod.is_active() || (pod.state == State::Terminating && is_awaited)) || pod.detached().is_some() {
             return;
         }
         match self.landing(&pod, room.as_deref()) {
@@ -213,12 +247,21 @@ impl<'a> Rehearsal<'a> {
         }
     }
 
-    /// Does what levee and the disruption controller do while a drain waits.
+    /// Does what time, levee and the disruption controller do while a drain waits.
     fn settle(&mut self) {
         for name in self.snapshot.budget_names() {
             if let Some(budget) = self.snapshot.namespace.budget_mut(&name) {
                 budget.ledger = Ledger::default();
             }
+        }
+        let is_settling = |pod: &&Pod| pod.is_available() && pod.state_since != 0;
+        let has_min_ready =
+            self.snapshot.namespace.budgets().any(|budget| !budget.settings.min_ready.is_zero());
+        for mut pod in Vec::from_iter(
+            self.snapshot.active_pods().filter(|pod| has_min_ready && is_settling(pod)).cloned(),
+        ) {
+            pod.state_since = 0;
+            self.snapshot.namespace.set_pod(&pod.name.clone(), Some(pod));
         }
         self.restate(None);
         let namespace = &mut self.snapshot.namespace;
@@ -234,14 +277,14 @@ impl<'a> Rehearsal<'a> {
         *namespace.pdbs_mut() = pdbs;
     }
 
-    /// Stores the disrupted domains, which are all of a status that later verdicts depend on.
+    /// Stores the disrupted domains and the sizes of groups, which are all of a status that later verdicts depend on.
     fn restate(&mut self, evicted: Option<&Pod>) {
         let (namespace, view) = (&mut self.snapshot.namespace, self.cluster.view());
-        let zoned = namespace.budgets().filter(|budget| {
-            budget.settings.topology_key.is_some()
+        let stateful = namespace.budgets().filter(|budget| {
+            (budget.settings.topology_key.is_some() || budget.settings.has_groups())
                 && evicted.is_none_or(|pod| budget.covers(pod, namespace.index()) == Membership::In)
         });
-        for name in zoned.map(|budget| budget.name().to_owned()).collect::<Vec<_>>() {
+        for name in stateful.map(|budget| budget.name().to_owned()).collect::<Vec<_>>() {
             namespace.refresh(&name, &view);
             let Some(mut count) = namespace.budget(&name).map(|budget| Count::new(namespace, budget, view))
             else {
@@ -255,6 +298,7 @@ impl<'a> Rehearsal<'a> {
                 Some(Some(stored)) => {
                     stored.disrupted_domain = status.disrupted_domain;
                     stored.disrupted_domain_pods = status.disrupted_domain_pods;
+                    stored.groups = status.groups;
                 }
                 _ => budget.stored = Some(status),
             }
@@ -270,7 +314,10 @@ impl<'a> Rehearsal<'a> {
                 !refusal.cause.is_hopeless() && self.snapshot.namespace.index().pods.iter().any(is_ailing);
             let fate = match lost.iter().find(|(pod, _)| pod.is_available()) {
                 Some((pod, loss)) if !may_recover => {
-                    let reason = format!("no room is left once {} has gone, and {}", pod.name, loss.reason());
+                    let reason = match self.snapshot.namespace.index().pods.get(&pod.name) {
+                        Some(_) => format!("a surge makes no room: {}", loss.reason()),
+                        None => format!("no room is left once {} has gone, and {}", pod.name, loss.reason()),
+                    };
                     return Fate::Never.because(reason).remedied_by(loss.remedy());
                 }
                 _ if refusal.cause.is_hopeless() || !(may_recover || lost.is_empty()) => Fate::Never,

@@ -138,6 +138,7 @@ pub async fn read(client: &Client, namespace: &str, warnings: &mut Warnings) -> 
     let mut survey = Survey::of_budgets(client, namespace, warnings).await?;
     survey.read_pods(|_| false).await?;
     survey.read_pdbs().await?;
+    survey.read_obstacles(|_| true).await?;
     let (cluster, mut totals, mut findings) = (&survey.cluster, Totals::default(), Vec::new());
     for snapshot in survey.snapshots.values().filter(|snapshot| !snapshot.namespace.index().terminating) {
         totals.budgets += snapshot.namespace.budgets().count();

@@ -13,7 +13,7 @@ use crate::budgets::{
     checks::{
         assessment::{Assessment, assess, by_pdbs},
         disruption::Disruption,
-        refusal::Refusal,
+        refusal::{Cause, Refusal},
     },
     count::{
         Count,
@@ -25,6 +25,7 @@ use crate::budgets::{
     },
     index::{
         Nodes,
+        node::{Drain, Drains},
         owners::Lookup,
         pod::{Pod, PodObject},
         workload::{Failure, Size, Workload},
@@ -32,16 +33,19 @@ use crate::budgets::{
 };
 
 /// What holds for every namespace.
+#[derive(Clone)]
 pub struct Cluster {
     pub now: Now,
     /// The error says why the user cannot list them.
-    pub nodes: Result<Nodes, String>,
+    pub nodes: Result<Arc<Nodes>, String>,
+    pub drains: Drains,
     pub reach: Reach,
     /// `None` if no answer depends on it.
     pub levee: Option<Presence>,
 }
 
 /// The namespaces whose requests the API server sends to levee.
+#[derive(Clone)]
 pub enum Reach {
     Nowhere,
     AllBut(BTreeSet<String>),
@@ -49,7 +53,17 @@ pub enum Reach {
 
 impl Cluster {
     pub fn view(&self) -> View<'_> {
-        View::complete(self.now, self.nodes.as_ref().ok())
+        View { drains: Some(&self.drains), ..View::complete(self.now, self.nodes.as_deref().ok()) }
+    }
+
+    /// As it would be once `nodes` are cordoned.
+    pub fn draining(&self, nodes: &BTreeSet<String>) -> Self {
+        let mut cluster = self.clone();
+        for node in nodes {
+            let drain = cluster.drains.entry(node.clone()).or_default();
+            *drain = Drain { cordoned: true, ..*drain }.follow(*drain, self.now.wall);
+        }
+        cluster
     }
 
     pub fn is_down(&self) -> bool {
@@ -99,6 +113,8 @@ pub struct Ruling {
     pub exemption: Option<&'static str>,
     /// The API server fails it, because levee is down.
     pub unanswered: bool,
+    /// The enforcing budgets that would go on to ask the pod's gate. A snapshot cannot.
+    pub gates: Vec<Refusal>,
 }
 
 impl Snapshot {
@@ -194,6 +210,9 @@ impl Snapshot {
                 ruling.refusals.extend(enforced.filter_map(|verdict| verdict.refusal));
             }
         }
+        let is_gate = |refusal: &mut Refusal| matches!(refusal.cause, Cause::Gate(_));
+        ruling.gates = ruling.refusals.extract_if(.., is_gate).collect();
+        ruling.audited.retain_mut(|refusal| !is_gate(refusal));
         ruling.refusals.extend(by_pdbs(&self.namespace, &cluster.view(), &disruption));
         ruling.refusals.sort_by_key(|refusal| !refusal.cause.is_hopeless());
         ruling

@@ -1,6 +1,9 @@
 //! Each budget's counts, its mode and what it waits for.
 
+use std::time::Duration;
+
 use anyhow::Result;
+use k8s_openapi::jiff::SignedDuration;
 use kube::Client;
 use serde::Serialize;
 
@@ -15,7 +18,7 @@ use super::{
 use crate::budgets::{
     api::settings::BudgetSettings,
     checks::shortage::Shortage,
-    count::{Count, Counts, budget::Budget},
+    count::{Count, Counts, budget::Budget, groups::Groups},
     index::pod::Pod,
 };
 
@@ -38,6 +41,8 @@ pub struct BudgetReport {
     pub options: Options,
     /// The BudgetPolicy that made it.
     pub policy: Option<String>,
+    /// What the next four count: `pods` or `gangs`.
+    pub unit: &'static str,
     pub total: u32,
     pub required: u32,
     pub available: u32,
@@ -54,6 +59,31 @@ pub struct BudgetReport {
     pub problem: Option<String>,
     /// Its pods that are annotated `no-protect`.
     pub no_protect: Vec<String>,
+    pub shards: Vec<ShardReport>,
+    pub gangs: Vec<GangReport>,
+    /// Its pods that a surge has detached.
+    pub moving: Vec<String>,
+    /// The pod that its deadline last let go, until that is replaced.
+    pub forced: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ShardReport {
+    /// The values of the key's labels, with commas.
+    pub name: String,
+    pub total: u32,
+    pub required: u32,
+    pub available: u32,
+    pub allowed: u32,
+}
+
+#[derive(Debug, Serialize)]
+pub struct GangReport {
+    pub name: String,
+    pub shard: Option<String>,
+    pub size: u32,
+    /// How many of its pods are.
+    pub available: u32,
 }
 
 /// Settings, in the words of their annotations.
@@ -64,6 +94,12 @@ pub struct Options {
     pub rollouts: &'static str,
     pub when_down: &'static str,
     pub exempt_users: Vec<String>,
+    pub surge: bool,
+    pub deadline: Option<String>,
+    pub min_ready: Option<String>,
+    pub gate: Option<String>,
+    pub gang_key: Vec<String>,
+    pub shard_key: Vec<String>,
 }
 
 impl From<&BudgetSettings> for Options {
@@ -73,8 +109,19 @@ impl From<&BudgetSettings> for Options {
             rollouts: if settings.frees_rollouts { "free" } else { "paced" },
             when_down: if settings.admits_when_down { "admit" } else { "refuse" },
             exempt_users: settings.exempt_users.clone(),
+            surge: settings.surge,
+            deadline: settings.deadline.map(spelled),
+            min_ready: (!settings.min_ready.is_zero()).then(|| spelled(settings.min_ready)),
+            gate: settings.gate.as_ref().map(ToString::to_string),
+            gang_key: settings.gang_key.clone(),
+            shard_key: settings.shard_key.clone(),
         }
     }
+}
+
+/// Such as `1h30m`.
+fn spelled(time: Duration) -> String {
+    format!("{:#}", SignedDuration::try_from(time).unwrap_or(SignedDuration::MAX)).replace(' ', "")
 }
 
 impl Options {
@@ -85,6 +132,12 @@ impl Options {
             ("rollouts", self.rollouts, "paced"),
             ("when-down", self.when_down, "refuse"),
             ("exempt-users", &self.exempt_users.join(","), ""),
+            ("surge", &self.surge.to_string(), "false"),
+            ("deadline", self.deadline.as_deref().unwrap_or_default(), ""),
+            ("min-ready", self.min_ready.as_deref().unwrap_or_default(), ""),
+            ("gate", self.gate.as_deref().unwrap_or_default(), ""),
+            ("gang-key", &self.gang_key.join(","), ""),
+            ("shard-key", &self.shard_key.join(","), ""),
         ];
         let changed = all.iter().filter(|(_, value, default)| value != default);
         changed.map(|(key, value, _)| format!("{key}={value}")).collect()
@@ -132,11 +185,33 @@ pub async fn read(client: &Client, namespace: &str, warnings: &mut Warnings) -> 
 }
 
 impl BudgetReport {
+    /// The shards that lack a pod, the gangs that are down, and the pods of surges and deadlines.
+    pub fn notes(&self) -> Vec<(String, String)> {
+        let shards = self.shards.iter().filter(|shard| shard.available < shard.total).map(|shard| {
+            let ShardReport { name, total, required, available, .. } = shard;
+            (
+                format!("shard {name}"),
+                format!("{available} of {total} {} available, {required} required", self.unit),
+            )
+        });
+        let gangs = self.gangs.iter().filter(|gang| gang.available < gang.size).map(|gang| {
+            let shard = gang.shard.as_ref().map(|shard| format!(" in shard {shard}")).unwrap_or_default();
+            (
+                format!("gang {}{shard}", gang.name),
+                format!("{} of {} pods available", gang.available, gang.size),
+            )
+        });
+        let pods = self.moving.iter().map(|pod| (pod, "being moved by a surge"));
+        let pods =
+            pods.chain(self.forced.iter().map(|pod| (pod, "let go by the deadline, and not replaced yet")));
+        shards.chain(gangs).chain(pods.map(|(pod, state)| (format!("pod {pod}"), state.to_owned()))).collect()
+    }
+
     pub(super) fn new(snapshot: &Snapshot, budget: &Budget, cluster: &Cluster) -> Self {
         let (settings, count) = (&budget.settings, Count::new(&snapshot.namespace, budget, cluster.view()));
         let (mut counts, mut allowed) = (count.agreed, count.allowed());
         let unreached = cluster.out_of_reach(&snapshot.namespace.name);
-        let mut problem = unreached.map(str::to_owned).or_else(|| problem(&count));
+        let mut problem = unreached.map(str::to_owned).or_else(|| problem(snapshot, &count, cluster));
         if let Some(cause) = Snapshot::hidden_from_user(&count) {
             let stored = budget.stored.clone().unwrap_or_default();
             let [total, desired] =
@@ -153,9 +228,16 @@ impl BudgetReport {
             };
         }
         let no_protect = snapshot.pods_under(budget).filter(|pod| pod.no_protect);
-        let unavailable: Vec<_> =
-            count.unavailable().map(|(pod, why)| Ailing::new(snapshot, pod, why)).collect();
-        let missing = counts.size.saturating_sub(count.active);
+        let ailing = |(pod, why)| {
+            let ailing = Ailing::new(snapshot, pod, why);
+            let settles =
+                count.settling.get(&pod.name).map(|left| format!("for {} s more", left.as_secs() + 1));
+            Ailing { detail: settles.or(ailing.detail), ..ailing }
+        };
+        let unavailable: Vec<_> = count.unavailable().map(ailing).collect();
+        let missing =
+            if count.groups.is_some() { count.pods.size } else { counts.size }.saturating_sub(count.active);
+        let moving = snapshot.pods_under(budget).filter(|pod| pod.detached().is_some());
         let workloads = budget.sizing.parts.iter().filter_map(|(owner, part)| {
             let name = &owner.as_ref()?.name;
             Some(WorkloadReport { kind: name.kind.to_string(), name: name.name.to_string(), size: part.size })
@@ -172,6 +254,7 @@ impl BudgetReport {
             operations: settings.operations.iter().map(|operation| operation.name()).collect(),
             options: settings.into(),
             policy: policy_of(budget).map(str::to_owned),
+            unit: if settings.gang_key.is_empty() { "pods" } else { "gangs" },
             total: counts.total,
             required: counts.desired,
             available: counts.available,
@@ -184,16 +267,39 @@ impl BudgetReport {
             disrupted_domain: budget.stored.as_ref().and_then(|stored| stored.disrupted_domain.clone()),
             problem,
             no_protect: no_protect.map(|pod| pod.name.to_string()).collect(),
+            shards: count.groups.iter().flat_map(shards).collect(),
+            gangs: count.groups.iter().flat_map(gangs).collect(),
+            moving: moving.map(|pod| pod.name.to_string()).collect(),
+            forced: count.forced.as_ref().map(|forced| forced.pod.clone()),
         }
     }
 }
 
-fn problem(count: &Count<'_>) -> Option<String> {
+fn shards(groups: &Groups<'_>) -> impl Iterator<Item = ShardReport> {
+    groups.shards().filter(|_| groups.has_shards()).map(|(name, counts)| ShardReport {
+        name: name.to_owned(),
+        total: counts.total,
+        required: counts.desired,
+        available: counts.available,
+        allowed: counts.allowed(),
+    })
+}
+
+fn gangs(groups: &Groups<'_>) -> impl Iterator<Item = GangReport> {
+    groups.all().filter(|_| groups.has_gangs()).map(|(shard, gang, group)| GangReport {
+        name: gang.clone(),
+        shard: groups.has_shards().then(|| shard.clone()),
+        size: group.size,
+        available: group.available,
+    })
+}
+
+fn problem(snapshot: &Snapshot, count: &Count<'_>, cluster: &Cluster) -> Option<String> {
     let Counts { size, desired, available, .. } = count.agreed;
     match count.problem() {
         Some((_, message)) => Some(message),
         None if size == 0 && available == 0 => Some("it covers no pods".into()),
-        None if size <= desired && count.allowed() == 0 => {
+        None if size <= desired && count.allowed() == 0 && !snapshot.surges_make_room(count, cluster) => {
             Some("no room even with every pod available".into())
         }
         None => None,

@@ -24,6 +24,7 @@ use crate::{
         index::{
             Nodes,
             kinds::WATCHED,
+            node::{Drains, Node},
             owners::Link,
             pdb::{PDBS, Pdb},
             pod::{Pod, PodObject},
@@ -70,7 +71,13 @@ impl<'a> Survey<'a> {
     ) -> Result<Self> {
         let resource = BUDGETS.discover(client).await.map_err(|error| error.advice("reach the cluster"))?;
         let now = Now { wall: Timestamp::now(), ..Now::default() };
-        let cluster = Cluster { now, nodes: Ok(Nodes::new()), reach: Reach::Nowhere, levee: None };
+        let cluster = Cluster {
+            now,
+            nodes: Ok(Default::default()),
+            drains: Drains::new(),
+            reach: Reach::Nowhere,
+            levee: None,
+        };
         let mut survey = Self {
             client,
             namespace,
@@ -121,15 +128,34 @@ impl<'a> Survey<'a> {
         let has_entries = self.read_reach().await?;
         self.find_levee(has_entries).await;
         let budgets = || self.snapshots.values().flat_map(|snapshot| snapshot.namespace.budgets());
-        if budgets().any(|budget| budget.settings.topology_key.is_some()) {
-            let nodes = NODES.preferred().api(self.client, "").list::<MetaOnly>("").await;
-            let labels = |MetaOnly { metadata }| (metadata.name, (&metadata.labels).into());
-            self.cluster.nodes = nodes
-                .map(|nodes| nodes.into_iter().map(labels).collect())
-                .map_err(|error| error.advice("list nodes").to_string());
+        if budgets().any(|budget| budget.settings.needs_nodes()) {
+            self.read_nodes().await;
         }
         let view = self.cluster.view();
         self.snapshots.values_mut().for_each(|snapshot| snapshot.namespace.refresh_all(&view));
+        Ok(())
+    }
+
+    async fn read_nodes(&mut self) {
+        let (mut nodes, drains) = (Nodes::new(), &mut self.cluster.drains);
+        let visit = |object: Box<RawValue>| {
+            if let (Ok(MetaOnly { metadata }), Ok(Node { labels, drain })) = (parse(&object), parse(&object))
+            {
+                drains.extend(drain.is_on().then(|| (metadata.name.clone(), drain)));
+                nodes.insert(metadata.name, labels);
+            }
+        };
+        let listed = NODES.preferred().api(self.client, "").each("", visit).await;
+        self.cluster.nodes =
+            listed.map(|()| nodes.into()).map_err(|error| error.advice("list nodes").to_string());
+    }
+
+    /// Finds what rules out a surge for the pods that are `asked_about`. It needs the pods and the PDBs.
+    pub async fn read_obstacles(&mut self, asked_about: impl Fn(&Pod) -> bool) -> Result<()> {
+        for snapshot in self.snapshots.values_mut() {
+            snapshot.find_obstacles(self.client, &self.cluster, &asked_about, self.warnings).await?;
+            snapshot.namespace.refresh_all(&self.cluster.view());
+        }
         Ok(())
     }
 

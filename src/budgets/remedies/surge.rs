@@ -7,7 +7,7 @@ use crate::{
     budgets::{
         api::{
             Operation, Owner,
-            surge::{Detached, SurgePatch, TEMPLATE_HASH},
+            surge::{Detached, Ended, SurgePatch, TEMPLATE_HASH},
         },
         checks::{disruption::Disruption, surge},
         count::{
@@ -27,7 +27,7 @@ const CALLER_GRACE: Duration = Duration::from_secs(10);
 enum Next {
     Wait(Duration),
     Evict,
-    Reattach(String),
+    Reattach(Ended),
 }
 
 impl Waits {
@@ -99,9 +99,9 @@ impl Waits {
                     self.plan_at(since + CALLER_GRACE, Remedy::FinishSurge(pod.reference()), now, plan);
                 }
                 Next::Reattach(_) if self.is_behind(pod) => {}
-                Next::Reattach(why) => {
-                    let patch =
-                        SurgePatch::reattach(pod.version, pod.owner.as_deref(), detached, now.wall, &why);
+                Next::Reattach(ended) => {
+                    let why = ended.why.clone();
+                    let patch = SurgePatch::reattach(pod.version, pod.owner.as_deref(), detached, ended);
                     self.plan_at(
                         now.steady,
                         Remedy::Reattach { pod: pod.reference(), patch, why },
@@ -116,9 +116,9 @@ impl Waits {
 
 /// `passes` is whether the pod's eviction would be admitted.
 fn next(namespace: &Namespace, view: &View<'_>, pod: &Pod, detached: &Detached, passes: bool) -> Next {
-    let index = namespace.index();
+    let (index, reattach) = (namespace.index(), |why: &str| Next::Reattach(Ended::new(view.now.wall, why)));
     let Some(deployment) = pod.owner.as_deref() else {
-        return Next::Reattach("its Deployment has let it go".into());
+        return reattach("its Deployment has let it go");
     };
     // Given to a ReplicaSet that is gone, it would be collected without any budget being asked.
     if !matches!(index.owners.link(&detached.replica_set), Link::Found(set) if !set.deleting) {
@@ -126,10 +126,10 @@ fn next(namespace: &Namespace, view: &View<'_>, pod: &Pod, detached: &Detached, 
     }
     // An autoscaler that gives up takes its taint off, and still wants the pod moved.
     if view.drains.is_some() && detached.cordoned && !view.drain_of(pod).cordoned {
-        return Next::Reattach("the drain was called off".into());
+        return reattach("the drain was called off");
     }
     if !surge::is_wanted(namespace, pod) {
-        return Next::Reattach("no budget asks for a surge any more".into());
+        return reattach("no budget asks for a surge any more");
     }
     let is_replaced = surge::siblings(index, deployment, pod).any(Pod::is_available);
     if passes && (is_replaced || !pod.is_available() || index.owners.chain(Some(deployment)).is_torn_down()) {
@@ -137,9 +137,10 @@ fn next(namespace: &Namespace, view: &View<'_>, pod: &Pod, detached: &Detached, 
     }
     let left = view.lapses.surge.saturating_sub(between(detached.since, view.now.wall));
     match surge::deployment(namespace, Some(&detached.replica_set), pod) {
-        Err(why) => Next::Reattach(why),
+        Err(why) => reattach(&why),
         Ok(_) if left.is_zero() => {
-            Next::Reattach(format!("no replacement made room within {:?}", view.lapses.surge))
+            let why = format!("no replacement made room within {:?}", view.lapses.surge);
+            Next::Reattach(Ended { at: view.now.wall, why, timed_out: true })
         }
         Ok(_) => Next::Wait(left),
     }

@@ -1,10 +1,6 @@
 //! Applications have a say: settling, gates, gangs and shards.
 
-/// Runs scenes side by side, since most of their time is spent waiting. Boxed, to spare the stack.
-macro_rules! together {
-    ($($scene:expr),+ $(,)?) => { tokio::join!($(Box::pin($scene)),+) };
-}
-
+mod commands;
 mod gate;
 mod gates;
 pub mod groups;
@@ -44,8 +40,14 @@ async fn parts(app: &Space, names: &[&str], size: usize) -> Vec<String> {
 async fn ready_for(app: &Space, pods: &[impl AsRef<str>], seconds: i64) {
     let since = Timestamp::now() - SignedDuration::from_secs(seconds);
     for pod in pods {
-        let ready = json!([{"type": "Ready", "status": "True", "lastTransitionTime": since}]);
-        app.set_conditions(pod.as_ref(), ready).await.unwrap();
+        let started = json!({"state": {"running": {"startedAt": since}}});
+        let container =
+            with(&json!(app.pods().get(pod.as_ref()).await.unwrap().status)["containerStatuses"][0], started);
+        let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": since});
+        let patch = kube::api::Patch::Strategic(
+            json!({"status": {"conditions": [ready], "containerStatuses": [container]}}),
+        );
+        app.pods().patch_status(pod.as_ref(), &Default::default(), &patch).await.unwrap();
     }
 }
 

@@ -77,6 +77,9 @@ impl App {
         };
         let budgets = (0..budgets).map(|_| budget(rng)).collect();
         let pdbs = (0..pdbs).map(|_| limit(rng)).collect();
+        // Every third is a Deployment that can leave a node only by surges.
+        let surging = (min_available(&name, replicas), json!({"levee.dev/surge": "true"}));
+        let (kind, budgets) = if index % 3 == 2 { ("Deployment", vec![surging]) } else { (kind, budgets) };
         let tie = match (rng.u8(..6), index % 4) {
             (_, 0) => Some(Tie::Volume),
             (_, 1) => Some(Tie::Resources),
@@ -210,7 +213,11 @@ async fn explain_and_drain_check_foretell_what_really_happens() {
     let sandbox = Sandbox::builder().nodes(2).start().await.unwrap();
     install_crds(&sandbox, LEVEE, "budgets").await.unwrap();
     // An eviction that loses the race for a PDB holds its place in a budget for this long.
-    let _levee = world::levee(&sandbox).args(["--delete-lapse", "8s"]).start().await.unwrap();
+    let _levee = world::levee(&sandbox)
+        .args(["--delete-lapse", "8s", "--surge-timeout", "15s"])
+        .start()
+        .await
+        .unwrap();
     let spaces = join_all(apps.iter().map(|app| app.create(&sandbox))).await;
     let worlds = || apps.iter().zip(&spaces);
 
@@ -226,7 +233,12 @@ async fn explain_and_drain_check_foretell_what_really_happens() {
     let pods = forecast["pods"].as_array().unwrap();
     let fates = BTreeSet::from_iter(pods.iter().map(|pod| pod["fate"].as_str().unwrap()));
     assert!(fates.is_superset(&["now", "waits", "never"].into()), "too dull a world: {fates:?}");
-    for words in ["can reach its volumes", "has the resources"] {
+    for words in [
+        "can reach its volumes",
+        "has the resources",
+        "once a surge has replaced it",
+        "a surge makes no room",
+    ] {
         let names_it =
             |pod: &Value| [&pod["reason"], &pod["warnings"]].iter().any(|t| t.to_string().contains(words));
         assert!(pods.iter().any(names_it), "too dull a world: nothing says {words:?}");

@@ -93,7 +93,9 @@ async fn levee_can_detach_and_reattach_a_pod_and_patch_nothing_else() {
     forbidden(merge(&levee, owners(json!([owner("Deployment")]))).await, "no owner");
     merge(&admin, owned("StatefulSet")).await.unwrap();
     forbidden(merge(&levee, owned("Deployment")).await, "no owner");
-    merge(&admin, with(with(owned("ReplicaSet"), hash(Some("a"))), annotations(json!({"team": "a"})))).await.unwrap();
+    merge(&admin, with(with(owned("ReplicaSet"), hash(Some("a"))), annotations(json!({"team": "a"}))))
+        .await
+        .unwrap();
     for (kind, label) in [("Deployment", None), ("ReplicaSet", Some("a"))] {
         merge(&levee, with(with(owned(kind), hash(label)), state(kind))).await.unwrap();
     }

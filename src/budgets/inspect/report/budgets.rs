@@ -61,7 +61,17 @@ fn problem(snapshot: &Snapshot, budget: &Budget, cluster: &Cluster) -> Option<(C
         return (!is_meant)
             .then(|| (Check::CoversNothing, "it matches no pod and no workload".into(), remedy));
     }
-    if size == 0 || count.allowed() > 0 || mirrors_shut_pdb(snapshot, budget) {
+    let unlabelled = count
+        .groups
+        .as_ref()
+        .and_then(|groups| snapshot.pods_under(budget).find_map(|pod| Some((pod, groups.place(pod).err()?))));
+    if let Some((pod, label)) = unlabelled {
+        let message = format!("it groups its pods by the label {label}, which {} lacks", pod.name);
+        return Some((Check::BudgetNeverAllows, message, remedy(Cause::Unlabelled(label.to_owned()))));
+    }
+    let is_drainable =
+        size <= desired && (snapshot.surges_make_room(&count, cluster) || budget.settings.deadline.is_some());
+    if size == 0 || count.allowed() > 0 || is_drainable || mirrors_shut_pdb(snapshot, budget) {
         return None;
     }
     let shortage = Box::new(Shortage::of(&count));

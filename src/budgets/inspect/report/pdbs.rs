@@ -7,6 +7,7 @@ use crate::budgets::{
     checks::{
         pdb::{self, PdbCause},
         refusal::{Cause, Refusal},
+        surge,
     },
     index::{
         pdb::Pdb,
@@ -56,7 +57,18 @@ fn problem(snapshot: &Snapshot, pdb: &Pdb) -> Option<(Check, String, String)> {
                 "it requires {} of {} pods, so Karpenter and cluster-autoscaler do not start on its nodes either",
                 status.desired_healthy, status.expected_pods
             );
-            return Some((Check::PdbNeverAllows, message, remedy(PdbCause::Spent { name, status })));
+            let is_movable =
+                |pod: &Pod| surge::deployment(&snapshot.namespace, pod.owner.as_deref(), pod).is_ok();
+            let is_managed = snapshot.pdb_details.get(&name).is_some_and(|details| details.manager.is_some());
+            let has_cure = status.expected_pods == status.desired_healthy
+                && !is_managed
+                && snapshot.active_pods().filter(|pod| pdb.covers(pod)).all(is_movable);
+            let cure = if has_cure { "A budget with levee.dev/surge in its place cures that. " } else { "" };
+            return Some((
+                Check::PdbNeverAllows,
+                message,
+                format!("{cure}{}", remedy(PdbCause::Spent { name, status })),
+            ));
         }
         _ => return None,
     };

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Check, Finding, Severity, Totals, pdbs};
 use crate::budgets::{
     api::{Operation, Owner, OwnerName},
+    checks::surge,
     count::{Count, budget::Budget},
     index::{
         kinds::{DAEMON_SETS, JOBS},
@@ -53,13 +54,20 @@ pub fn findings(snapshot: &Snapshot, cluster: &Cluster, totals: &mut Totals) -> 
         }
         if let (1, [pod, ..]) = (size, &pods[..])
             && !is_held(snapshot, cluster, pod)
+            && !snapshot.can_surge(pod, cluster)
             && !has_peers(snapshot, owner, pod)
         {
             let message = match &*pod.node {
                 "" => "its only pod has no node yet".to_owned(),
                 node => format!("its only pod is on {node}"),
             };
-            let remedy = "Run a second replica if the application can, or drain at a quiet time";
+            let is_movable = !is_skipped
+                && !surge::is_wanted(&snapshot.namespace, pod)
+                && surge::deployment(&snapshot.namespace, pod.owner.as_deref(), pod).is_ok();
+            let remedy = match is_movable {
+                true => "Run a second replica, or give it an enforcing budget with levee.dev/surge",
+                false => "Run a second replica if the application can, or drain at a quiet time",
+            };
             findings.push(finding(Check::SingleReplica, message, remedy.into()));
         }
     }
@@ -95,6 +103,7 @@ fn is_held(snapshot: &Snapshot, cluster: &Cluster, pod: &Pod) -> bool {
         let counts = Count::new(&snapshot.namespace, budget, cluster.view()).agreed;
         budget.settings.enforces()
             && budget.settings.operations.contains(&Operation::Evict)
+            && budget.settings.deadline.is_none()
             && counts.size <= counts.desired
     };
     let is_judged = !pod.no_protect && cluster.out_of_reach(&snapshot.namespace.name).is_none();

@@ -48,7 +48,13 @@ impl Gate {
         let identity = Authority::new("unknown").unwrap().issue(&["gate.invalid"]).unwrap();
         let chain = vec![CertificateDer::from_pem_slice(identity.cert_pem.as_bytes()).unwrap()];
         let key = PrivateKeyDer::from_pem_slice(identity.key_pem.as_bytes()).unwrap();
-        let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+        #[expect(deprecated, reason = "ring is the provider that kube uses")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = rustls::ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(chain, key);
         Self::listen(app.sandbox.free_addr().unwrap(), Some(Arc::new(config.unwrap()).into())).await
     }
 

@@ -1,0 +1,92 @@
+//! Plays what levee itself does about a refused eviction: surges and deadlines.
+
+use std::sync::Arc;
+
+use super::{Rehearsal, names};
+use crate::{
+    budgets::{
+        api::surge::{Detached, SurgeState, TEMPLATE_HASH},
+        checks::{deadline::Deadline, refusal::Refusal, surge::Surge},
+        index::pod::Pod,
+        inspect::{drain::Fate, room::Room},
+    },
+    runtime::selector::Labels,
+};
+
+impl Rehearsal<'_> {
+    /// Takes `pod` from its ReplicaSet, if that would end all its `refusals` and `maxSurge` allows it.
+    pub(super) fn detach_if_due(&mut self, pod: &mut Pod, refusals: &[Refusal]) {
+        let index = self.snapshot.namespace.index();
+        let surges = refusals.iter().all(|refusal| refusal.relief.is_surging());
+        let Some(Surge::Due(deployment)) =
+            refusals.first().filter(|_| surges).and_then(|r| r.relief.surge.as_ref())
+        else {
+            return;
+        };
+        let most = index.owners.link(deployment).found().map_or(0, |found| found.rollout.max_surge);
+        let Some(set) = pod.owner.as_deref().filter(|_| index.pods.active_of(deployment) < most) else {
+            return;
+        };
+        let detached = Detached {
+            replica_set: set.clone(),
+            hash: pod.labels.label(TEMPLATE_HASH).unwrap_or_default().to_owned(),
+            since: self.cluster.now.wall,
+            cordoned: true,
+        };
+        (pod.owner, pod.surge) =
+            (Some(Arc::new(deployment.clone())), Some(Box::new(SurgeState::Detached(detached))));
+        self.snapshot.namespace.set_pod(&pod.name, Some(pod.clone()));
+        self.detached.push(pod.clone());
+    }
+
+    /// Starts the replacements of this round's detached pods, and puts back those that get none.
+    pub(super) fn replace_detached(&mut self, mut room: Option<&mut Room<'_>>) {
+        for pod in std::mem::take(&mut self.detached) {
+            let owner = pod.detached().map(|detached| Arc::new(detached.replica_set.clone()));
+            let mut attached = pod.clone();
+            (attached.owner, attached.surge) = (owner, None);
+            match self.landing(&pod, room.as_deref()) {
+                Ok(node) => {
+                    if let Some(room) = room.as_deref_mut() {
+                        room.change_load(&self.key(&pod), node, i128::saturating_add);
+                    }
+                    (attached.name, attached.node) =
+                        (format!("the replacement of {}", pod.name).into(), node.into());
+                    self.snapshot.namespace.set_pod(&attached.name.clone(), Some(attached));
+                }
+                Err(loss) => {
+                    self.snapshot.decline_surge(&mut attached, loss.reason());
+                    self.held
+                        .iter_mut()
+                        .filter(|(held, _)| held.name == pod.name)
+                        .for_each(|(held, _)| *held = attached.clone());
+                    self.lost.push((attached, loss));
+                }
+            }
+        }
+    }
+
+    /// Lets one pod go beyond the limit, now that nothing else moves.
+    pub(super) fn pass_a_deadline(&mut self, room: Option<&mut Room<'_>>) {
+        let longest = |refusals: &[Refusal]| {
+            let left = refusals.iter().map(|refusal| match refusal.relief.deadline? {
+                Deadline::Running { left, .. } => Some(left),
+                Deadline::Powerless => None,
+            });
+            left.collect::<Option<Vec<_>>>()?.into_iter().max()
+        };
+        let first =
+            self.held.iter().enumerate().find_map(|(place, (_, refusals))| Some((place, longest(refusals)?)));
+        let Some((place, left)) = first else { return };
+        let (pod, refusals) = self.held.remove(place);
+        let mut outlook = Fate::Waits.because(format!(
+            "it goes once its deadline has passed, after {} min",
+            left.as_secs().div_ceil(60).max(1)
+        ));
+        outlook.by = names(&refusals);
+        outlook
+            .warnings
+            .push(format!("a deadline lets it go beyond the limit of {}", outlook.by.join(" and ")));
+        self.let_go(pod, outlook, room);
+    }
+}

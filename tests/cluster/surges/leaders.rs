@@ -1,0 +1,107 @@
+//! Any leader can finish what another began, and an uninstall puts pods back.
+
+use levee_sandbox::{Levee, Requests, proxy::Rule};
+
+use super::*;
+use crate::{install::site::held_by, support::LEVEE};
+
+pub async fn all(site: &Site, levee: &mut Levee, proxy: &Proxy) {
+    let mut victim = Victim { site, levee };
+    victim.dies_at_each_step_of_a_surge(proxy).await;
+    victim.dies_while_a_deadline_runs().await;
+    victim.is_uninstalled().await;
+}
+
+struct Victim<'a> {
+    site: &'a Site,
+    levee: &'a mut Levee,
+}
+
+impl Victim<'_> {
+    /// Deleting the Lease spares the test the wait for it to expire.
+    async fn restart(&mut self) {
+        self.levee.kill();
+        self.site.kubectl("delete lease levee -n levee-system", &[]).await;
+        self.levee.restart().await.unwrap();
+    }
+
+    async fn dies_at(&mut self, step: Rule) {
+        step.wait_hit().await.unwrap();
+        self.levee.kill();
+        drop(step);
+        self.restart().await;
+    }
+
+    async fn dies_at_each_step_of_a_surge(&mut self, proxy: &Proxy) {
+        let (app, pods) = Scene::shut(&self.site.sandbox, "killed", 1, json!({})).await;
+        let pod = &pods[0];
+        let write = |part: &str| Requests::writes().path(&format!("/killed/pods/{pod}{part}"));
+        app.hold_replacements();
+        app.node_is("cordon").await;
+
+        // Before and after the patch that detaches. Nobody asks again, so the successor goes by the pod alone.
+        let (before, after) = (proxy.fail(write("?").times(1), 503), proxy.hold_replies(write("?")));
+        let record = proxy.hold_replies(write("/status"));
+        refused(app.evict(pod).await, 429, STARTS_FIRST);
+        self.dies_at(record).await;
+        self.dies_at(before).await;
+        self.dies_at(after).await;
+        app.has(2, 1).await;
+
+        let reattach = proxy.hold_replies(write("?"));
+        app.node_is("uncordon").await;
+        self.dies_at(reattach).await;
+        assert_eq!(app.has(1, 0).await, pods);
+
+        app.node_is("cordon").await;
+        let is_detached =
+            async || Ok(refused(app.evict(pod).await, 429, "no room").message.contains("has started"));
+        until("a second surge", is_detached).await.unwrap();
+        let eviction = proxy.fail(write("/eviction"), 503);
+        app.release_replacements();
+        self.dies_at(eviction).await;
+        app.has_moved(pod).await;
+    }
+
+    async fn dies_while_a_deadline_runs(&mut self) {
+        let app = deadlines::held(&self.site.sandbox, "deadline-kept", "1h").await;
+        app.hold_replacements();
+        app.node_is("cordon").await;
+        for pod in ["web-0", "web-1"] {
+            deadlines::backdate(&app, pod).await;
+        }
+        // This replica saw the cordon begin just now. The next has only the pods to go by.
+        self.restart().await;
+        app.evict_patiently("web-0").await;
+        assert_eq!(self.levee.metric("levee_budget_forced_total", &[]).await.unwrap(), 1.0);
+        self.restart().await;
+        held_by("Its deadline lets the pod go within 60 min", &app, "web-1").await;
+        app.ask("status").await.says(&["deadline=1h", "pod web-0 let go by the deadline"]);
+        app.release_replacements();
+        app.evict_patiently("web-1").await;
+    }
+
+    /// The nodes run no containers, so the test plays the hook's: with its arguments and its account.
+    async fn is_uninstalled(&mut self) {
+        let sandbox = &self.site.sandbox;
+        let (app, pod) = Scene::midway(sandbox, "uninstalled").await;
+        self.levee.kill();
+        let hook = async {
+            let system = Space { name: self.site.namespace.into(), ..app.space.clone() };
+            let of_job = ListParams::default().labels("job-name=levee-reattach");
+            let runs = async || Ok(system.pods().list(&of_job).await?.into_iter().find(fixtures::is_ready));
+            let hook = levee_sandbox::eventually("the hook's pod", runs).await.unwrap();
+            let spec = hook.spec.clone().unwrap();
+            let account = spec.service_account_name.unwrap();
+            let kubeconfig = sandbox.service_account_kubeconfig(&system.name, &account).await.unwrap();
+            let mut reattach = sandbox.command(LEVEE);
+            reattach.env("KUBECONFIG", kubeconfig).args(spec.containers[0].args.iter().flatten());
+            let ran = crate::commands::Ran::from(reattach.output().await.unwrap());
+            ran.says(&[&format!("Pod uninstalled/{pod} is back with its ReplicaSet")]);
+            system.annotate(&hook.name_any(), kubelet::EXIT_CODE, Some("0")).await;
+        };
+        together!(helm(self.site, "uninstall", &[]), hook);
+        assert_eq!(app.has(1, 0).await, [pod]);
+        assert_eq!(self.site.remains().await, "");
+    }
+}
