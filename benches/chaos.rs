@@ -5,13 +5,15 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 #[expect(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/cluster/support.rs"]
-mod support;
-#[expect(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/cluster/chaos/world.rs"]
-mod world;
+#[path = "../tests/cluster"]
+mod tests {
+    pub mod support;
+    #[path = "chaos/world.rs"]
+    pub mod world;
+}
 
 use std::time::{Duration, Instant};
+use tests::{support, world};
 
 use anyhow::{Result, ensure};
 use levee_sandbox::Requests;

@@ -1,4 +1,4 @@
-//! Memory and passes of the extensions controller in a large garden.
+//! Memory and reconciles of the extensions controller in a large garden.
 //!
 //! `cargo bench --bench extensions -- [SEEDS [SHOOTS]]`
 #![allow(clippy::unwrap_used, dead_code)]
@@ -50,7 +50,7 @@ fn live_shoot(index: usize, seed: &str) -> Value {
         .with(json!({"status": {"seedName": seed, "conditions": conditions}}))
 }
 
-async fn passes(levee: &Levee) -> Result<f64> {
+async fn reconciles(levee: &Levee) -> Result<f64> {
     levee.metric("levee_passes_total", &[("controller", "extensions")]).await
 }
 
@@ -113,8 +113,10 @@ async fn main() -> Result<()> {
     levee.stop().await?;
 
     let (started, levee) = (Instant::now(), builder.start().await?);
-    until_within(PATIENCE, "a pass over each Seed", async || Ok(passes(&levee).await? >= seeds as f64))
-        .await?;
+    until_within(PATIENCE, "a reconcile over each Seed", async || {
+        Ok(reconciles(&levee).await? >= seeds as f64)
+    })
+    .await?;
     let written = levee.metric("levee_extensions_writes_total", &[]).await?;
     println!("a restart took {:.1?} and made {written} writes", started.elapsed());
     ensure!(written == 0.0, "a settled garden got writes");
@@ -123,13 +125,13 @@ async fn main() -> Result<()> {
     stream::iter(0..shoots).for_each_concurrent(8, beat).await;
     // It comes through the same watch, so its effect shows that every heartbeat has been seen.
     garden.edit(&live_shoot(0, ""), json!({"spec": {"extensions": [{"type": "spare"}]}})).await;
-    // One pass creates the installation, and its appearance brings another.
-    let extra = async || anyhow::Ok(passes(&levee).await? - seeds as f64);
+    // One reconcile creates the installation, and its appearance brings another.
+    let extra = async || anyhow::Ok(reconciles(&levee).await? - seeds as f64);
     let done = async || Ok(writes(&levee, "create").await? == 1 && extra().await? >= 2.0);
     until_within(PATIENCE, "the real change", done).await?;
     let extra = extra().await?;
-    println!("{shoots} heartbeats and one real change caused {extra} passes");
-    ensure!(extra == 2.0, "expected only the 2 passes of the real change");
+    println!("{shoots} heartbeats and one real change caused {extra} reconciles");
+    ensure!(extra == 2.0, "expected only the 2 reconciles of the real change");
 
     let settled = peak_mib(&levee)?;
     println!("peak memory: {busy:.1} MiB while creating and updating, {settled:.1} MiB after the restart");

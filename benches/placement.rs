@@ -96,11 +96,11 @@ struct Run {
 
 impl Run {
     async fn work(&self) -> Result<[f64; 2]> {
-        let passes = self.levee.metric("levee_passes_total", &[]).await?;
-        Ok([passes, self.levee.metric("levee_placement_writes_total", &[]).await?])
+        let reconciles = self.levee.metric("levee_passes_total", &[]).await?;
+        Ok([reconciles, self.levee.metric("levee_placement_writes_total", &[]).await?])
     }
 
-    /// Waits until every rule has had a pass and the counters rest, then checks all rules and pages.
+    /// Waits until every rule has had a reconcile and the counters rest, then checks all rules and pages.
     /// Returns their versions, and when the counters last moved.
     async fn settle(&self, without: &str) -> Result<(Vec<Option<String>>, Instant)> {
         const REST: Duration = Duration::from_secs(5);
@@ -150,7 +150,7 @@ async fn main() -> Result<()> {
     load(&client, clusters, rules).await?;
     println!("{clusters} clusters, {rules} rules of {REPLICAS}");
 
-    // A lost lease would start a second term, and its passes would be counted.
+    // A lost lease would start a second term, and its reconciles would be counted.
     let levee = Levee::builder(&sandbox, LEVEE).controllers("placement").env("LEVEE_LEASE_DURATION", "2m");
     let started = Instant::now();
     let mut run = Run { client, levee: levee.clone().start().await?, rules };
@@ -162,7 +162,7 @@ async fn main() -> Result<()> {
     beats.buffer_unordered(16).try_collect::<()>().await?;
     let (after_beats, _) = run.settle("").await?;
     let after = run.work().await?;
-    println!("{clusters} heartbeats: {} passes, {} writes", after[0] - before[0], after[1] - before[1]);
+    println!("{clusters} heartbeats: {} reconciles, {} writes", after[0] - before[0], after[1] - before[1]);
     ensure!(after == before && after_beats == versions, "heartbeats caused work");
 
     // The largest cluster, which every ranking rule has.

@@ -9,6 +9,7 @@
 //! levee never contacts a target cluster. It only hands a kubeconfig to a pod.
 
 mod api;
+mod apply;
 mod attempt;
 mod clusters;
 mod controller;
@@ -16,21 +17,26 @@ mod controller;
 mod fixtures;
 mod job;
 mod launch;
+mod plan;
 mod pod;
 mod progress;
 mod providers;
+mod report;
 mod requests;
 mod runs;
+mod stores;
+mod triggers;
 
 use std::{sync::Arc, time::Duration};
 
 pub use self::api::crds;
 use self::{
     api::{CONFIG_REQUESTS, PROVIDERS, RUNS, TARGET_REQUESTS, TARGETS},
-    controller::Chaos,
+    apply::Chaos,
+    controller::Scenarios,
 };
 use crate::runtime::{
-    Context,
+    self, Context,
     discovery::{CONFIG_MAPS, PODS, SECRETS},
     events,
     permissions::Permission,
@@ -110,5 +116,9 @@ pub fn start(context: &Context, settings: &Settings) {
     let chaos = Arc::new(Chaos::new(context, settings));
     let leaving = chaos.clone();
     context.before_resigning(async move { providers::withdraw(&leaving).await });
-    context.while_leading("chaos", move || controller::lead(chaos.clone()));
+    runtime::controller::start(context, "chaos", move |_, queue| Scenarios {
+        chaos: chaos.clone(),
+        queue,
+        stores: Default::default(),
+    });
 }

@@ -5,25 +5,27 @@
 //! being lost half way. levee itself never writes a Machine.
 
 mod api;
+mod apply;
 mod controller;
 mod fleet;
 mod guard;
 pub mod inspect;
 mod need;
+mod plan;
 mod record;
 mod report;
-mod rules;
-mod view;
+mod stores;
+mod triggers;
 mod webhook;
 
 use std::num::NonZeroUsize;
 
 use clap::ArgAction;
 
-use self::{controller::Controller, report::Reporter, rules::Policy};
+use self::{controller::ControlPlanes, plan::Policy, report::Reporter};
 use crate::{
     runtime::{
-        Context, events,
+        self, Context, events,
         permissions::{FOLLOW, Permission, READ},
     },
     webhook::Webhooks,
@@ -76,10 +78,9 @@ pub fn permissions(settings: &Settings) -> Vec<Permission> {
 pub fn start(context: &Context, settings: &Settings, webhooks: &mut Webhooks) {
     webhook::serve(context, settings.enabled, webhooks);
     if settings.enabled {
-        let shared = (context.clone(), settings.clone(), Reporter::new(context));
-        context.while_leading(NAME, move || {
-            let (context, settings, reporter) = shared.clone();
-            Controller::new(context, settings, reporter).run()
+        let (settings, reporter) = (settings.clone(), Reporter::new(context));
+        runtime::controller::start(context, NAME, move |context, queue| {
+            ControlPlanes::new(context, queue, settings.clone(), reporter.clone())
         });
     }
 }

@@ -4,11 +4,12 @@
 //! Seed, Shoots, backups --needs--> Kind/type pairs --wanted--> registrations --plan--> writes
 //! ```
 //!
-//! Those three steps are pure functions of a [`view::View`]. A wrong deletion takes a cloud provider
+//! Those three steps are pure functions of an [`observed::Observed`]. A wrong deletion takes a cloud provider
 //! away from live clusters, so whatever cannot be read or resolved is a [`fault::Fault`], and a plan
 //! with a fault removes nothing.
 
 mod api;
+mod apply;
 mod controller;
 mod desired;
 mod domains;
@@ -17,24 +18,29 @@ mod finalizer;
 #[cfg(test)]
 #[expect(dead_code, reason = "the cluster tests use the rest")]
 mod fixtures;
-mod garden;
+
 mod hash;
 mod needs;
 mod objects;
+mod observed;
 mod plan;
 mod report;
+mod stores;
 #[cfg(test)]
 mod tests;
 mod triggers;
-mod view;
+
 mod wanted;
 
 use std::time::Duration;
 
 pub use self::api::crds;
-use self::{controller::Controller, report::Meters};
+use self::{
+    controller::Extensions,
+    report::{Meters, Reporter},
+};
 use crate::runtime::{
-    Context,
+    self, Context,
     discovery::{CONFIG_MAPS, SECRETS},
     events,
     permissions::{FOLLOW, Permission},
@@ -80,12 +86,13 @@ pub fn permissions() -> Vec<Permission> {
 }
 
 pub fn start(context: &Context, settings: &Settings) {
-    let shared = (context.clone(), settings.clone(), Meters::new(&context.metrics));
-    context.while_leading("extensions", move || {
-        let (context, settings, meters) = shared.clone();
-        async move {
-            Controller::new(context, settings, meters).run().await;
-            Ok(())
-        }
+    let (settings, meters) = (settings.clone(), Meters::new(&context.metrics));
+    runtime::controller::start(context, "extensions", move |context, queue| Extensions {
+        reporter: Reporter::new(context.events.clone(), meters.clone()),
+        settings: settings.clone(),
+        stores: Default::default(),
+        writing: Default::default(),
+        context,
+        queue,
     });
 }

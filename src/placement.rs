@@ -6,32 +6,36 @@
 //! Policy ──────────────────┘
 //! ```
 //!
-//! Consumers delete their workloads from a cluster that leaves the list. So caches only propose:
+//! Consumers delete their workloads from a cluster that leaves the list. So stores only propose:
 //! before anything is taken away, the reason for it is read again from the API server.
 
 mod api;
+mod apply;
 mod cluster;
 mod confirm;
 mod controller;
 #[cfg(test)]
 mod fixtures;
 mod identity;
-mod observe;
 mod pages;
+mod plan;
 mod policy;
 mod publish;
+mod report;
 mod rule;
 mod schedule;
+mod stores;
 mod triggers;
 
 pub use self::api::crds;
 use self::{
     api::{BINDINGS, CLUSTERS, PAGES, POLICIES, ROLES, RULES},
-    controller::{Controller, Writes},
+    controller::Placement,
     identity::Principals,
+    report::Reporter,
 };
 use crate::runtime::{
-    Context, events,
+    self, Context, events,
     permissions::{Permission, READ},
 };
 
@@ -70,8 +74,12 @@ pub fn permissions() -> Vec<Permission> {
 pub fn start(context: &Context, settings: &Settings) {
     let Settings { placement_bypass_users: users, placement_bypass_groups: groups } = settings.clone();
     let bypass = Principals::new(users, groups);
-    let writes = Writes::register(&context.metrics);
-    let shared = context.clone();
-    context
-        .while_leading(NAME, move || Controller::new(shared.clone(), bypass.clone(), writes.clone()).run());
+    let reporter = Reporter::new(context);
+    runtime::controller::start(context, NAME, move |context, queue| Placement {
+        context,
+        queue,
+        bypass: bypass.clone(),
+        reporter: reporter.clone(),
+        stores: Default::default(),
+    });
 }

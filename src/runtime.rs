@@ -1,8 +1,8 @@
 //! What every controller needs from the process: a client, watches, leadership, Events and metrics.
 //! Nothing here knows a feature.
 
-pub mod cache;
 pub mod client;
+pub mod controller;
 pub mod crd;
 pub mod crypto;
 pub mod discovery;
@@ -15,7 +15,9 @@ pub mod metrics;
 pub mod permissions;
 pub mod quantity;
 pub mod queue;
+pub mod relist;
 pub mod selector;
+pub mod store;
 pub mod supervisor;
 pub mod text;
 pub mod time;

@@ -17,6 +17,7 @@ use crate::{
     host::isolate,
     http::{self, StatusCode},
     metrics,
+    proxy::Rule,
     sandbox::output_of,
     wait::Patience,
 };
@@ -227,6 +228,22 @@ impl Levee {
     pub async fn restart(&mut self) -> Result<()> {
         self.respawn()?;
         self.wait_ready().await
+    }
+
+    /// [`Self::restart`] after a crash. The Lease is deleted, which spares the wait for it to expire.
+    pub async fn fail_over(&mut self) -> Result<()> {
+        self.process.kill();
+        let lease = ["delete", "lease/levee", "--ignore-not-found", "-n", &self.settings.namespace];
+        self.settings.sandbox.kubectl_ok(lease).await?;
+        self.restart().await
+    }
+
+    /// Kills levee while `step` holds one of its calls. Its successor meets none of these faults.
+    pub async fn die_at(&mut self, step: Rule, others: impl IntoIterator<Item = Rule>) -> Result<()> {
+        step.wait_hit().await?;
+        self.process.kill();
+        drop((step, others));
+        self.fail_over().await
     }
 
     async fn get(&self, path: &str) -> Result<String> {

@@ -18,8 +18,8 @@ use serde_json::json;
 use super::{
     Settings,
     api::{DEFAULT_KUBECONFIG_PATH, File, RUNS, Run},
+    apply::owner,
     clusters::decode,
-    controller::owner,
     pod::Origin,
     progress::Pair,
 };

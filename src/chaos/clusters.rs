@@ -55,7 +55,7 @@ pub fn target_kubeconfig(name: &str, secret: Option<&Secret>) -> Result<String, 
     }
 }
 
-/// A clusters Secret, read once for all the jobs of a pass.
+/// A clusters Secret, read once for all the jobs of a reconcile.
 pub struct Clusters {
     name: String,
     /// `None` for a section that is not a JSON object.

@@ -7,13 +7,14 @@ use tracing::info;
 
 use super::{
     api::{RUNS, Run, TARGET_REQUESTS, Target, TargetRequest},
+    apply::{Chaos, reference},
     attempt::{Attempt, Input},
     clusters::Clusters,
-    controller::{Caches, Chaos, reference},
     job::Launch,
     pod::Pod,
     progress::Pair,
     requests::{kubeconfig_of, ready_targets},
+    stores::Stores,
 };
 use crate::runtime::{
     client::ApiError,
@@ -55,10 +56,10 @@ impl Setback {
     }
 }
 
-/// What the launches of one pass over one run share.
+/// What the launches of one reconcile over one run share.
 pub struct Launcher<'a> {
     chaos: &'a Chaos,
-    caches: &'a Caches,
+    stores: &'a Stores,
     run: &'a Run,
     request: Option<TargetRequest>,
     clusters: Result<Clusters, String>,
@@ -69,7 +70,7 @@ impl<'a> Launcher<'a> {
     /// `None` while the run's request is still being answered.
     pub async fn prepare(
         chaos: &'a Chaos,
-        caches: &'a Caches,
+        stores: &'a Stores,
         run: &'a Run,
     ) -> Result<Option<Self>, ApiError> {
         let name = &run.spec.target_request_id;
@@ -81,7 +82,7 @@ impl<'a> Launcher<'a> {
             return Ok(None);
         }
         let clusters = Clusters::read(name, chaos.get::<Secret>(SECRETS, name).await?.as_ref());
-        Ok(Some(Self { chaos, caches, run, request, clusters, targets: OnceCell::new() }))
+        Ok(Some(Self { chaos, stores, run, request, clusters, targets: OnceCell::new() }))
     }
 
     pub fn api_url(&self, (provider, cluster): Pair<'_>) -> Option<String> {
@@ -96,7 +97,7 @@ impl<'a> Launcher<'a> {
             Ok(pod) => ("created", Ok(pod)),
             Err(Setback::Abandoned) => return Ok(None),
             Err(Setback::Delayed(error)) => return Err(error),
-            // Whatever the refusal says, an earlier pass may have got through: a full quota, for
+            // Whatever the refusal says, an earlier reconcile may have got through: a full quota, for
             // one, is reported ahead of a name that is taken.
             Err(Setback::Refused(cause)) => {
                 match read_pod(self.chaos, self.run, &attempt.pod_name()).await? {
@@ -108,7 +109,7 @@ impl<'a> Launcher<'a> {
                 }
             }
         };
-        self.chaos.launches.get_or_create(&[("result", result)]).inc();
+        self.chaos.reporter.launches.get_or_create(&[("result", result)]).inc();
         let (run, cluster) = (&self.run.metadata.name, attempt.cluster);
         info!(run, cluster, job = attempt.id, result, cause = pod.as_ref().err(), "scenario launch");
         Ok(Some(Launch { id: attempt.id.clone(), pod }))
@@ -127,7 +128,7 @@ impl<'a> Launcher<'a> {
     /// A large launch takes a while, and deleting the run is how a user stops it.
     fn ensure_wanted(&self) -> Result<(), Setback> {
         let metadata = &self.run.metadata;
-        match self.caches.runs.get(&Key::new(&metadata.namespace, &metadata.name)) {
+        match self.stores.runs.get(&Key::new(&metadata.namespace, &metadata.name)) {
             Some(Ok(run)) if run.metadata.uid == metadata.uid && !run.metadata.is_terminating() => Ok(()),
             _ => Err(Setback::Abandoned),
         }
@@ -159,7 +160,7 @@ impl<'a> Launcher<'a> {
         }
     }
 
-    /// Deletes what this pass, or an interrupted one, made for an attempt that has no pod.
+    /// Deletes what this reconcile, or an interrupted one, made for an attempt that has no pod.
     async fn discard(&self, attempt: &Attempt<'_>) -> Result<(), ApiError> {
         for (kind, name) in attempt.input_places() {
             if let Some(uid) = self.owned(kind, &name).await? {

@@ -82,7 +82,7 @@ impl Run {
         self.status.cluster_jobs.iter().filter_map(|job| job.retry_in(&self.spec, now)).min()
     }
 
-    /// How long changes are gathered before a pass. A write costs in proportion to the number of
+    /// How long changes are gathered before a reconcile. A write costs in proportion to the number of
     /// jobs, so a window that grows with them keeps a run's total cost linear.
     pub fn batch_window(&self) -> Duration {
         let jobs = u32::try_from(self.status.cluster_jobs.len()).unwrap_or(u32::MAX);

@@ -11,10 +11,10 @@ use tracing::{info, warn};
 use super::{
     Settings,
     api::{PROVIDERS, Provider, ProviderSpec, ProviderStatus, Time},
-    controller::Chaos,
+    apply::Chaos,
     job::remaining,
 };
-use crate::runtime::{cache::Cache, client::ApiError, meta::MetaOnly, queue::backoff};
+use crate::runtime::{client::ApiError, meta::MetaOnly, queue::backoff, store::Store};
 
 /// The providers that a request waits for at one moment.
 pub struct Awaited {
@@ -51,7 +51,7 @@ impl Awaited {
 }
 
 /// Registers levee, then keeps its heartbeat for ever.
-pub async fn serve(chaos: &Chaos, providers: &Cache<Provider>) {
+pub async fn serve(chaos: &Chaos, providers: &Store<Provider>) {
     let provider = &chaos.settings.provider_name;
     for failures in 0.. {
         providers.synced().await;

@@ -1,7 +1,5 @@
 //! Answers the two kinds of request, completes them, and deletes them once they are old.
 
-use std::time::Duration;
-
 use anyhow::{Context as _, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
@@ -15,45 +13,26 @@ use super::{
         Request, RequestStatus, Run, TARGET_REQUESTS, TARGETS, Target, TargetAnswers, TargetRequest, Time,
         is_object_name,
     },
+    apply::{CONCURRENT_CALLS, Chaos, owner, reference},
     clusters::{self, Credentials},
-    controller::{CONCURRENT_CALLS, Caches, Chaos, owner, reference},
-    job::remaining,
+    plan::RECHECK,
     providers::Awaited,
 };
-use crate::runtime::{client::ApiError, discovery::SECRETS, meta::Key, queue::Next};
+use crate::runtime::{client::ApiError, controller::Next, discovery::SECRETS};
 
 const UUID_LABEL: &str = "krkn.krkn-chaos.dev/uuid";
-/// How soon a request that is due for deletion, but was not deleted, is looked at again.
-const RECHECK: Next = Next::After(Duration::from_secs(5));
 
-pub async fn target_pass(chaos: &Chaos, caches: &Caches, key: Key) -> anyhow::Result<Next> {
-    let Some(Ok(request)) = caches.target_requests.get(&key) else { return Ok(Next::OnChange) };
-    if !request.is_completed() {
-        return explained(chaos, &request, answer_targets(chaos, &request).await);
-    }
-    if let Some(wait) = too_young(chaos, &request) {
-        return Ok(wait);
-    }
-    // The cache spares the API server while a long run lasts; the list finds one that has just begun.
-    if caches.runs.in_namespace(&key.namespace).iter().flatten().any(|run| run.needs(&key.name)) {
-        return Ok(RECHECK);
-    }
+/// A list finds a run that has just begun, and that the store lacks.
+pub async fn delete_unless_needed(chaos: &Chaos, request: &TargetRequest) -> anyhow::Result<Next> {
     let runs: Vec<Run> = chaos.list(RUNS).await?;
-    Ok(if runs.iter().any(|run| run.needs(&key.name)) { RECHECK } else { delete(chaos, &request).await })
+    Ok(if runs.iter().any(|run| run.needs(&request.metadata.name)) {
+        RECHECK
+    } else {
+        delete(chaos, request).await
+    })
 }
 
-pub async fn config_pass(chaos: &Chaos, caches: &Caches, key: Key) -> anyhow::Result<Next> {
-    let Some(Ok(request)) = caches.config_requests.get(&key) else { return Ok(Next::OnChange) };
-    if !request.is_completed() {
-        return explained(chaos, &request, answer_config(chaos, &request).await);
-    }
-    match too_young(chaos, &request) {
-        Some(wait) => Ok(wait),
-        None => Ok(delete(chaos, &request).await),
-    }
-}
-
-async fn answer_targets(chaos: &Chaos, cached: &TargetRequest) -> anyhow::Result<Next> {
+pub async fn answer_targets(chaos: &Chaos, cached: &TargetRequest) -> anyhow::Result<Next> {
     let provider = &chaos.settings.provider_name;
     let awaited = awaited(chaos).await?;
     if !awaited.includes(provider) {
@@ -80,7 +59,7 @@ async fn answer_targets(chaos: &Chaos, cached: &TargetRequest) -> anyhow::Result
     conclude(chaos, &request, news, &awaited).await
 }
 
-async fn answer_config(chaos: &Chaos, cached: &ConfigRequest) -> anyhow::Result<Next> {
+pub async fn answer_config(chaos: &Chaos, cached: &ConfigRequest) -> anyhow::Result<Next> {
     let provider = &chaos.settings.provider_name;
     let awaited = awaited(chaos).await?;
     let Some(request) = open(chaos, cached).await? else { return Ok(Next::OnChange) };
@@ -96,7 +75,7 @@ async fn answer_config(chaos: &Chaos, cached: &ConfigRequest) -> anyhow::Result<
 }
 
 // Completion is for good, and a provider or target from the same `kubectl apply` as the request
-// might not be in a cache yet. So both are listed.
+// might not be in a store yet. So both are listed.
 async fn awaited(chaos: &Chaos) -> anyhow::Result<Awaited> {
     let providers = chaos.list(PROVIDERS).await.context("cannot list the providers")?;
     Ok(Awaited::among(providers, &chaos.settings, Timestamp::now()))
@@ -158,7 +137,7 @@ async fn store_credentials(chaos: &Chaos, request: &TargetRequest, targets: &[Ta
     let base = stored.clone().unwrap_or_else(|| clusters::blank(name));
     let owner = owner(TARGET_REQUESTS, &request.metadata);
     let merged = clusters::merge(base, owner, &chaos.settings.provider_name, &credentials)?;
-    // Either write fails if another provider got there first, and the next pass merges again.
+    // Either write fails if another provider got there first, and the next reconcile merges again.
     let written = match stored {
         Some(stored) if stored == merged => return Ok(()),
         Some(_) => chaos.api(SECRETS).replace::<IgnoredAny>(name, &merged).await,
@@ -187,33 +166,7 @@ async fn conclude<A: Answers>(
     Ok(awaited.changes_in().map_or(Next::OnChange, Next::After))
 }
 
-/// Puts a failure that will not pass by itself where the request's author looks.
-fn explained<A: Answers>(
-    chaos: &Chaos,
-    request: &Request<A>,
-    outcome: anyhow::Result<Next>,
-) -> anyhow::Result<Next> {
-    let passing = |error: &ApiError| error.is_transient() || error.is_conflict() || error.is_not_found();
-    outcome.inspect_err(|error| {
-        if !error.downcast_ref().is_some_and(passing) {
-            chaos.context.events.warning(
-                reference(A::KIND, &request.metadata),
-                "CannotAnswer",
-                &format!("{error:#}"),
-            );
-        }
-    })
-}
-
-/// When to look again at a completed request that is not due for deletion.
-fn too_young<A: Answers>(chaos: &Chaos, request: &Request<A>) -> Option<Next> {
-    let born = request.status.answers.born(&request.metadata).filter(|_| !request.metadata.is_terminating());
-    let Some(born) = born else { return Some(Next::OnChange) };
-    let left = remaining(born, chaos.settings.cleanup_age, Timestamp::now());
-    (!left.is_zero()).then_some(Next::After(left))
-}
-
-async fn delete<A: Answers>(chaos: &Chaos, request: &Request<A>) -> Next {
+pub async fn delete<A: Answers>(chaos: &Chaos, request: &Request<A>) -> Next {
     let (kind, name) = (A::KIND.kind, &request.metadata.name);
     match chaos.delete(A::KIND, name, &request.metadata.uid).await {
         Ok(()) => {

@@ -1,47 +1,36 @@
-//! One pass over a run: moves every job a step, then stores them all in one conditional write.
+//! One reconcile over a run: moves every job a step, then stores them all in one conditional write.
 //!
 //! Pods are created and deleted before that write, which a crash or a conflict may prevent. Every
 //! step therefore recognises its own earlier effect and records it instead of repeating it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
-use tracing::info;
 
 use super::{
-    api::{Job, JobPhase, RUNS, Run, RunPhase},
+    api::{Job, JobPhase, RUNS, Run},
+    apply::{CONCURRENT_CALLS, Chaos, reference},
     attempt::Attempt,
-    controller::{CONCURRENT_CALLS, Caches, Chaos, reference},
     job::Launch,
     launch::{Launcher, read_pod},
+    plan::{Pods, strays, unrecorded},
     pod::Pod,
-    progress::{MOST_CLUSTERS, POLL, Pair, without_job},
+    progress::{MOST_CLUSTERS, POLL, Pair},
+    stores::Stores,
 };
-use crate::runtime::{client::ApiError, discovery::PODS, meta::Key, queue::Next};
+use crate::runtime::{client::ApiError, controller::Next, discovery::PODS};
 
-/// The cached pods of one run, by name.
-type Pods = BTreeMap<String, Arc<Pod>>;
-
-pub async fn pass(chaos: &Chaos, caches: &Caches, key: Key) -> anyhow::Result<Next> {
-    caches.pods.synced().await;
-    let Some(Ok(cached)) = caches.runs.get(&key) else { return Ok(Next::OnChange) };
-    let pods = caches.pods.in_namespace(&key.namespace).into_iter().flatten();
-    let pods = pods.filter(|pod| pod.is_owned_by(&cached.metadata.uid));
-    let pods: Pods = pods.map(|pod| (pod.metadata.name.clone(), pod)).collect();
-    if cached.is_settled() && unrecorded(&cached, &pods).is_empty() && strays(&cached, &pods).is_empty() {
-        return Ok(Next::OnChange);
-    }
-
-    // The cache may lack a cancel flag, or the record of a pod that has since been deleted.
-    let run = chaos.get::<Run>(RUNS, &key.name).await?;
+pub async fn move_on(chaos: &Chaos, stores: &Stores, cached: &Run, pods: &Pods) -> anyhow::Result<Next> {
+    // The store may lack a cancel flag, or the record of a pod that has since been deleted.
+    let run = chaos.get::<Run>(RUNS, &cached.metadata.name).await?;
     let Some(mut run) = run.filter(|run| run.metadata.uid == cached.metadata.uid) else {
         return Ok(Next::OnChange);
     };
     if run.status.phase.is_none() {
         run = store(chaos, &run, run.status.cluster_jobs.clone()).await?;
     }
-    let Moved { jobs, held, error } = move_jobs(chaos, caches, &run, &pods).await;
+    let Moved { jobs, held, error } = move_jobs(chaos, stores, &run, pods).await;
     let run = store(chaos, &run, jobs).await?;
     if let Some(error) = error {
         let note = format!("A job cannot move on, and will be tried again: {error}");
@@ -60,22 +49,6 @@ pub async fn pass(chaos: &Chaos, caches: &Caches, key: Key) -> anyhow::Result<Ne
     })
 }
 
-/// The pairs that need a job. One that was taken out of the spec after its pod was made does too.
-fn unrecorded<'a>(run: &'a Run, pods: &'a Pods) -> Vec<Pair<'a>> {
-    let origins = pods.values().map(|pod| &pod.metadata.annotations);
-    let mut pairs = run.pairs();
-    pairs.extend(origins.filter_map(|origin| origin.provider.as_deref().zip(origin.cluster.as_deref())));
-    without_job(pairs, &run.status.cluster_jobs)
-}
-
-/// Retries of cancelled jobs. A creation that timed out can still take effect after the cancellation.
-fn strays<'a>(run: &Run, pods: &'a Pods) -> Vec<&'a Arc<Pod>> {
-    let cancelled = run.status.cluster_jobs.iter().filter(|job| job.phase == JobPhase::Cancelled);
-    let retries =
-        cancelled.filter_map(|job| pods.get(&Attempt::new(run, job.pair(), job.next_attempt()).pod_name()));
-    retries.filter(|pod| pod.is_live()).collect()
-}
-
 struct Moved {
     jobs: Vec<Job>,
     /// Whether a launch was due and not allowed.
@@ -84,7 +57,7 @@ struct Moved {
     error: Option<ApiError>,
 }
 
-async fn move_jobs(chaos: &Chaos, caches: &Caches, run: &Run, pods: &Pods) -> Moved {
+async fn move_jobs(chaos: &Chaos, stores: &Stores, run: &Run, pods: &Pods) -> Moved {
     let (stored, new, now) = (&run.status.cluster_jobs, unrecorded(run, pods), Timestamp::now());
     let due = !new.is_empty() || run.next_retry(now) == Some(Duration::ZERO);
     let (mut launcher, mut error) = (None, None);
@@ -97,7 +70,7 @@ async fn move_jobs(chaos: &Chaos, caches: &Caches, run: &Run, pods: &Pods) -> Mo
             format!("Nothing is launched: the run has {size} clusters, and the limit is {MOST_CLUSTERS}");
         chaos.context.events.warning(reference(RUNS, &run.metadata), "TooManyClusters", &note);
     } else if due && !run.metadata.is_terminating() {
-        match Launcher::prepare(chaos, caches, run).await {
+        match Launcher::prepare(chaos, stores, run).await {
             Ok(prepared) => launcher = prepared,
             Err(cause) => error = Some(cause),
         }
@@ -175,7 +148,7 @@ impl Mover<'_> {
     async fn launch(&self, attempt: &Attempt<'_>, due: bool) -> Result<Option<Launch>, ApiError> {
         match (self.pods.get(&attempt.pod_name()), &self.launcher) {
             (Some(pod), _) => {
-                self.chaos.launches.get_or_create(&[("result", "adopted")]).inc();
+                self.chaos.reporter.launches.get_or_create(&[("result", "adopted")]).inc();
                 Ok(Some(Launch { id: attempt.id.clone(), pod: Ok(Pod::clone(pod)) }))
             }
             (None, Some(launcher)) if due => launcher.launch(attempt).await,
@@ -211,30 +184,7 @@ async fn store(chaos: &Chaos, run: &Run, jobs: Vec<Job>) -> Result<Run, ApiError
     }
     let stored: Run = chaos.write_status(RUNS, &run.metadata, &status).await?;
     if status.phase != run.status.phase {
-        announce(chaos, &stored);
+        chaos.reporter.announce(&stored);
     }
     Ok(stored)
-}
-
-fn announce(chaos: &Chaos, Run { metadata, status, .. }: &Run) {
-    let phase = match status.phase {
-        Some(RunPhase::Succeeded) => "Succeeded",
-        Some(RunPhase::PartiallyFailed) => "PartiallyFailed",
-        Some(RunPhase::Failed) => "Failed",
-        None | Some(RunPhase::Pending | RunPhase::Running) => return,
-    };
-    chaos.finished_runs.get_or_create(&[("phase", phase)]).inc();
-    info!(run = metadata.name, phase, "scenario run finished");
-    let (events, about, jobs) = (&chaos.context.events, reference(RUNS, metadata), &status.cluster_jobs);
-    let note = format!("{} of {} jobs succeeded", status.successful_jobs.unwrap_or(0), jobs.len());
-    match jobs.iter().find(|job| job.phase != JobPhase::Succeeded) {
-        None => events.normal(about, phase, &note),
-        Some(Job { cluster_name, phase: ended, message, .. }) => {
-            events.warning(
-                about,
-                phase,
-                format!("{note}; {cluster_name} is {ended:?}. {message}").trim_end(),
-            );
-        }
-    }
 }

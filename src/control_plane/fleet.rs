@@ -1,7 +1,7 @@
 //! Shares the slots for rollouts among the control planes that want one.
 //!
-//! A slot is taken by an open record, or by a claim: a write that the cache has not shown yet. Each
-//! write is conditional on a `resourceVersion`, so once the cache shows any other version, the write
+//! A slot is taken by an open record, or by a claim: a write that the store has not shown yet. Each
+//! write is conditional on a `resourceVersion`, so once the store shows any other version, the write
 //! is either in it or can never happen. The version may also stay for good, because the write never
 //! arrived or because etcd was restored from a snapshot, so every claim expires.
 
@@ -31,7 +31,7 @@ impl Rank {
 
 struct Claim {
     resource_version: String,
-    /// A cache that is whole as of this time and still lacks the write will never show it.
+    /// A store that is whole as of this time and still lacks the write will never show it.
     expires: Instant,
 }
 
@@ -62,14 +62,14 @@ impl Fleet {
     }
 
     /// Those in the line who may go ahead. `cached` gives a KCP's cached `resourceVersion`, `open` the
-    /// KCPs with open records, and `as_of` the time at which that cache was last known to be whole.
+    /// KCPs with open records, and `as_of` the time at which that store was last known to be whole.
     pub fn admitted(
         &mut self,
         cached: impl Fn(&Key) -> Option<String>,
         open: impl FnOnce() -> BTreeSet<Key>,
         as_of: Option<Instant>,
     ) -> Vec<Key> {
-        // Claims go first: a write that the cache shows in between then counts twice, never not at all.
+        // Claims go first: a write that the store shows in between then counts twice, never not at all.
         self.claims.retain(|key, claim| {
             cached(key).as_ref() == Some(&claim.resource_version) && as_of < Some(claim.expires)
         });
@@ -111,7 +111,7 @@ mod tests {
         Key::new("", name)
     }
 
-    /// Who may go ahead while the cache shows every KCP at `version`, and is whole as of `now`.
+    /// Who may go ahead while the store shows every KCP at `version`, and is whole as of `now`.
     fn admitted(fleet: &mut Fleet, version: &str, open: &[&str], now: Instant) -> Vec<String> {
         let open = || open.iter().copied().map(key).collect();
         fleet.admitted(|_| Some(version.into()), open, Some(now)).into_iter().map(|key| key.name).collect()

@@ -12,8 +12,8 @@ use serde_json::value::RawValue;
 
 use super::{
     api::{CLUSTERS, CONTROL_PLANE_LABEL, CONTROL_PLANES, Cluster, ControlPlane, MACHINES, Machine},
+    plan::{Plane, Policy, Verdict},
     record::Cause,
-    rules::{Plane, Policy, Verdict},
 };
 use crate::runtime::{
     client::ApiError,

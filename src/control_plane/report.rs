@@ -9,8 +9,8 @@ use tracing::info;
 use super::{
     api::{ControlPlane, POLICY},
     need::Need,
+    plan::{Hold, Reason},
     record::{Cause, Record},
-    rules::{Hold, Reason},
 };
 use crate::runtime::{Context, events::Events, time::between};
 

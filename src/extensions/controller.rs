@@ -1,261 +1,93 @@
-//! The passes over Seeds and registrations: all of this feature's requests are made here.
+//! Keeps each Seed's installations, and the finalizers of Seeds and registrations.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt, sync::Arc};
 
-use anyhow::{Context as _, bail};
-use kube::api::{DeleteParams, Preconditions};
-use serde::de::IgnoredAny;
 use tokio::sync::RwLock;
-use tracing::{debug, info};
 
 use super::{
     Settings,
-    api::{INSTALLATIONS, REGISTRATIONS, SEEDS},
-    desired::Desired,
-    fault::Fault,
-    finalizer::Due,
-    garden::{Garden, named, select},
-    objects::{Installation, Seed},
-    plan::{Plan, Request, Write, plan},
-    report::{Meters, Reporter},
-    triggers::Triggers,
+    objects::{Installation, Registration},
+    observed::Observed,
+    plan::{Plan, plan},
+    report::Reporter,
+    stores::Stores,
 };
 use crate::runtime::{
     Context,
-    client::ApiError,
-    discovery::{Kind, Objects},
-    meta::Meta,
-    queue::{Next, Queue},
-    text::clip,
+    controller::{Controller, Lane, Next, Queue},
 };
 
-const PASS_LIMIT: Duration = Duration::from_secs(180);
-/// Events expire, so a deletion that stays stuck is explained again.
-const REMIND: Next = Next::After(Duration::from_secs(600));
-/// How many names are tried for a new installation, if unrelated ones have them.
-const NAME_ATTEMPTS: u8 = 8;
-const LOGGED_FAULT_BYTES: usize = 2048;
-
-/// One term's state.
-pub struct Controller {
-    context: Context,
-    settings: Settings,
-    garden: Garden,
-    reporter: Reporter,
-    installations: Objects,
-    /// Shared by the passes that are writing. Whoever gets it exclusively knows that no plan made
+pub struct Extensions {
+    pub context: Context,
+    pub queue: Queue<Work>,
+    pub settings: Settings,
+    pub reporter: Reporter,
+    pub stores: Stores,
+    /// Shared by the reconciles that are writing. Whoever gets it exclusively knows that no plan made
     /// earlier is still being carried out.
-    writing: RwLock<()>,
+    pub writing: RwLock<()>,
 }
 
-impl Controller {
-    pub fn new(context: Context, settings: Settings, meters: Meters) -> Self {
-        Self {
-            garden: Garden::default(),
-            reporter: Reporter::new(context.events.clone(), meters),
-            installations: INSTALLATIONS.preferred().api(&context.client, ""),
-            writing: RwLock::default(),
-            context,
-            settings,
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Work {
+    Seed(String),
+    Registration(String),
+}
+
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Seed(name) | Self::Registration(name)) = self;
+        f.write_str(name)
+    }
+}
+
+/// Each is `None` if the object is gone.
+pub enum Step {
+    Seed(Option<Box<SeedPlan>>),
+    Registration(Option<Arc<Registration>>),
+}
+
+/// The stores are good enough to tell that there is nothing to do: if they are behind, catching up brings
+/// another reconcile. Before any write, the plan is made again.
+pub struct SeedPlan {
+    pub observed: Observed,
+    pub installations: Vec<Arc<Installation>>,
+    pub plan: Plan,
+}
+
+impl Controller for Extensions {
+    type Key = Work;
+    type Plan = Step;
+
+    fn lane(&self, work: &Work) -> Lane {
+        let name = if matches!(work, Work::Seed(_)) { "extensions" } else { "extensions-registrations" };
+        Lane { name, concurrency: self.settings.extensions_concurrency.into() }
+    }
+
+    async fn watch(&self) {
+        self.follow().await;
+    }
+
+    async fn ready(&self) {
+        self.stores.synced().await;
+    }
+
+    fn plan(&self, work: &Work) -> Step {
+        match work {
+            Work::Registration(name) => Step::Registration(self.stores.registrations.named(name)),
+            Work::Seed(name) => Step::Seed(self.stores.observe(name).map(|observed| {
+                let installations =
+                    self.stores.installations.select(|installation| installation.concerns(name));
+                Box::new(SeedPlan { plan: plan(&observed, &installations), observed, installations })
+            })),
         }
     }
 
-    pub async fn run(&self) {
-        let Self { context, garden, settings, .. } = self;
-        let (seeds, registrations) = (&Queue::default(), &Queue::default());
-        let period = (settings.extensions_max_staleness / 3).min(Duration::from_secs(60));
-        let triggers = Triggers { context, garden, seeds, registrations, period };
-        let passes = async {
-            // Until then the queues merge what the first lists bring, so each key gets one pass.
-            garden.synced().await;
-            let concurrency = settings.extensions_concurrency.into();
-            tokio::join!(
-                seeds.run(context, "extensions", concurrency, |name| self.seed_pass(name)),
-                registrations.run(context, "extensions-registrations", concurrency, |name| {
-                    self.registration_pass(name)
-                }),
-            );
-        };
-        tokio::join!(triggers.run(), passes);
-    }
-
-    async fn seed_pass(&self, name: String) -> anyhow::Result<Next> {
-        let outcome = tokio::time::timeout(PASS_LIMIT, self.reconcile(&name)).await;
-        let outcome = outcome.with_context(|| format!("gave up after {PASS_LIMIT:?}")).flatten();
-        // A conflict says nothing of whether the Seed is well.
-        if !outcome.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(ApiError::is_conflict)) {
-            self.reporter.set_failing(&name, outcome.is_err());
+    async fn apply(&self, work: &Work, step: Step) -> anyhow::Result<Next> {
+        match step {
+            Step::Seed(planned) => self.apply_to_seed(&work.to_string(), planned).await,
+            Step::Registration(Some(registration)) => self.apply_to_registration(&registration.meta).await,
+            Step::Registration(None) => Ok(Next::OnChange),
         }
-        debug!(seed = name, ok = outcome.is_ok(), "pass ended");
-        outcome
-    }
-
-    async fn reconcile(&self, name: &str) -> anyhow::Result<Next> {
-        let Some(view) = self.garden.view(name).await else { return Ok(Next::OnChange) };
-        let seed = &view.seed.meta;
-        if Due::on(seed) == Some(Due::Add) {
-            // Nothing is installed on a Seed that could vanish. The write brings the next pass.
-            return self.write_finalizer(SEEDS, seed, Due::Add).await;
-        }
-
-        // The cache is good enough to tell that there is nothing to do: if it is behind, catching up
-        // brings another pass.
-        let cached = select(&self.garden.installations, |installation| installation.concerns(name));
-        let mut plan = plan(&view, &cached);
-        let mut next = Next::OnChange;
-        if !plan.is_idle() {
-            plan = self.carry_out(name).await?;
-        }
-        if plan.is_idle() && self.reporter.holders(&view, &plan, &cached) {
-            next = REMIND;
-        }
-        self.reporter.findings(&view.seed, &plan);
-
-        // Part of the Seed's own pass, so that it cannot cross a creation. Faults do not hold it up.
-        let names_seed = |installation: &Installation| installation.seed_name() == Some(name);
-        let vacant = plan.installs.is_empty() && !cached.iter().any(|cached| names_seed(cached));
-        if vacant && Due::on(seed) == Some(Due::Release) {
-            next = self.release(SEEDS, seed, names_seed).await?;
-        }
-        if !plan.faults.is_empty() {
-            let faults: Vec<_> = plan.faults.iter().map(Fault::to_string).collect();
-            bail!(clip(&faults.join("; "), LOGGED_FAULT_BYTES));
-        }
-        Ok(next)
-    }
-
-    /// Plans again on the installations as the API server has them, and makes the writes. Those that
-    /// failed are among the faults of the plan that is returned.
-    async fn carry_out(&self, name: &str) -> anyhow::Result<Plan> {
-        let _writing = self.writing.read().await;
-        let stored = self.list(|installation| installation.concerns(name)).await?;
-        let Some(view) = self.garden.view(name).await else { return Ok(Plan::default()) };
-        let mut planned = plan(&view, &stored);
-
-        let mut conflict = None;
-        for write in &planned.installs {
-            match self.write(&view.seed, write).await {
-                Ok(fault) => planned.faults.extend(fault),
-                Err(error) => conflict = Some(error),
-            }
-        }
-        if let Some(conflict) = conflict.filter(|_| planned.faults.is_empty()) {
-            return Err(conflict.into());
-        }
-        for write in &planned.removals {
-            planned.faults.extend(self.garden.stale(self.settings.extensions_max_staleness));
-            if !planned.faults.is_empty() {
-                break;
-            }
-            // The earlier writes took time. Whatever has changed the plan meanwhile brings another pass.
-            match self.garden.view(name).await {
-                Some(now) if plan(&now, &stored).removals.contains(write) => {
-                    planned.faults.extend(self.write(&view.seed, write).await?);
-                }
-                _ => break,
-            }
-        }
-        Ok(planned)
-    }
-
-    /// A failure is a fault, except for a conflict: that only calls for another look.
-    async fn write(&self, seed: &Seed, write: &Write) -> Result<Option<Fault>, ApiError> {
-        let request = write.request(&seed.meta.name);
-        let outcome = match &request {
-            Request::Create(desired) => self.create(seed, desired).await,
-            Request::Patch(target, patch) => {
-                self.installations.merge(&target.meta.name, patch).await.map(|IgnoredAny| ())
-            }
-            Request::Delete(Installation { meta, .. }) => {
-                // `Required` may have been set since the list.
-                let (uid, resource_version) = (Some(meta.uid.clone()), Some(meta.resource_version.clone()));
-                let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version });
-                self.installations.delete(&meta.name, &params).await
-            }
-        };
-        match outcome {
-            Ok(()) => {
-                self.reporter.count(write.action());
-                info!(seed = seed.meta.name, action = write.action(), "done: {request}");
-                Ok(None)
-            }
-            Err(error) if error.is_conflict() => Err(error),
-            Err(error) => Ok(Some(Fault::Write { write: request.to_string(), cause: error.to_string() })),
-        }
-    }
-
-    async fn create(&self, seed: &Seed, desired: &Desired) -> Result<(), ApiError> {
-        let mut attempt = 0;
-        loop {
-            let name = desired.name(attempt);
-            let taken = match self.installations.create(&desired.object(&name)).await {
-                Err(error) if error.is_conflict() => error,
-                created => return created.map(|IgnoredAny| ()),
-            };
-            let holder = self.installations.get::<Installation>(&name).await?;
-            let unrelated =
-                |it: Installation| it.registration != desired.registration() || !it.belongs_to(seed);
-            attempt += 1;
-            if attempt == NAME_ATTEMPTS || !holder.is_some_and(unrelated) {
-                return Err(taken);
-            }
-        }
-    }
-
-    async fn registration_pass(&self, name: String) -> anyhow::Result<Next> {
-        let Some(registration) = self.garden.registration(&name).await else { return Ok(Next::OnChange) };
-        let meta = &registration.meta;
-        match Due::on(meta) {
-            None => return Ok(Next::OnChange),
-            Some(Due::Add) => return self.write_finalizer(REGISTRATIONS, meta, Due::Add).await,
-            Some(Due::Release) => {}
-        }
-        let names_it = |installation: &Installation| installation.registration == name;
-        let holders = select(&self.garden.installations, names_it);
-        if holders.is_empty() {
-            // A pass that saw the registration alive may be about to create one.
-            drop(self.writing.write().await);
-            return self.release(REGISTRATIONS, meta, names_it).await;
-        }
-        // The others are explained by their Seeds' passes, which know why they are wanted.
-        for holder in
-            holders.iter().filter(|it| !it.seeds().any(|seed| named(&self.garden.seeds, seed).is_some()))
-        {
-            self.reporter.held(REGISTRATIONS, meta, holder, "on no existing Seed, so levee leaves it alone");
-        }
-        Ok(REMIND)
-    }
-
-    /// Lets a terminating object go, unless the API server has an installation that `holds` it.
-    async fn release(
-        &self,
-        kind: Kind,
-        meta: &Meta,
-        holds: impl Fn(&Installation) -> bool,
-    ) -> anyhow::Result<Next> {
-        match self.list(holds).await?.is_empty() {
-            true => self.write_finalizer(kind, meta, Due::Release).await,
-            // The cache is behind, and a relist could miss both its coming and its going.
-            false => Ok(Next::After(Duration::from_secs(5))),
-        }
-    }
-
-    async fn write_finalizer(&self, kind: Kind, meta: &Meta, due: Due) -> anyhow::Result<Next> {
-        match due.write(&kind.preferred().api(&self.context.client, ""), meta).await {
-            Ok(true) => self.reporter.count(due.action()),
-            Ok(false) => {}
-            Err(error) if error.is_conflict() => return Err(error.into()),
-            Err(error) => {
-                let fault = Fault::Write { write: "change the finalizers".into(), cause: error.to_string() };
-                self.reporter.warn(kind, meta, fault.reason(), &fault.to_string());
-                bail!(fault);
-            }
-        }
-        Ok(Next::OnChange)
-    }
-
-    async fn list(&self, keep: impl Fn(&Installation) -> bool) -> anyhow::Result<Vec<Arc<Installation>>> {
-        let listed = self.installations.list_where("", |installation: &Arc<Installation>| keep(installation));
-        listed.await.context("cannot list the ControllerInstallations")
     }
 }

@@ -10,7 +10,7 @@ use super::{
     fault::{Fault, Subject},
     hash::{self, Hashes},
     objects::{Installation, Reference, Registration, Revision, Seed},
-    view::View,
+    observed::Observed,
 };
 use crate::runtime::discovery::{CONFIG_MAPS, SECRETS};
 
@@ -69,7 +69,7 @@ impl Desired {
     }
 
     /// Adds the part that comes from the registration.
-    pub fn of(mut self, Registration { meta, spec }: &Registration, view: &View) -> Result<Self, Fault> {
+    pub fn of(mut self, Registration { meta, spec }: &Registration, view: &Observed) -> Result<Self, Fault> {
         let referrer = Subject::named(REGISTRATIONS, &meta.name);
         let (spec, hashes) = spec.as_ref().map_err(|cause| referrer.clone().malformed(cause))?;
         self.spec.registration_ref = reference(&meta.name, &meta.resource_version);
@@ -81,7 +81,7 @@ impl Desired {
     }
 
     /// Refers to a deployment and its resources, and returns its hash.
-    fn deploy(&mut self, name: &str, referrer: Subject, view: &View) -> Result<String, Fault> {
+    fn deploy(&mut self, name: &str, referrer: Subject, view: &Observed) -> Result<String, Fault> {
         let subject = Subject::named(DEPLOYMENTS, name);
         let Some(deployment) = view.deployments.get(name) else {
             return Err(Fault::Missing { missing: subject, referrer });

@@ -13,7 +13,7 @@ use super::{
         Backup, Readable,
         spec::{BackupSettings, Extension, SeedSpec, Served, ShootSpec},
     },
-    view::View,
+    observed::Observed,
 };
 use crate::runtime::meta::Key;
 
@@ -56,7 +56,7 @@ pub struct Needs {
 
 /// `own_shoot` is the self-hosted Shoot that the Seed is, if it is one.
 pub fn needs(
-    view: &View,
+    view: &Observed,
     seed: &SeedSpec,
     own_shoot: Option<(&Key, &ShootSpec)>,
     faults: &mut Faults,
@@ -106,7 +106,7 @@ pub fn needs(
 /// The pairs of the buckets and entries that `counts` picks. An entry has the type of its bucket,
 /// if `resolves` accepts that.
 fn backups(
-    view: &View,
+    view: &Observed,
     counts: impl Fn(&Backup) -> bool,
     resolves: impl Fn(&Backup) -> bool,
     bucketless: &mut BTreeSet<Key>,

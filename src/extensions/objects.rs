@@ -146,7 +146,7 @@ struct Scheduled {
 }
 
 /// There are thousands, and their status changes all the time. So no `resourceVersion` is kept, and
-/// an update that changes nothing here goes no further than the cache.
+/// an update that changes nothing here goes no further than the store.
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(try_from = "Stored")]
 pub struct Shoot {
@@ -351,7 +351,7 @@ impl Installation {
         self.seed.as_ref().map(|seed| seed.name.as_str())
     }
 
-    /// The Seeds whose passes look at it: the one it names, and the one its Shoot may be.
+    /// The Seeds whose reconciles look at it: the one it names, and the one its Shoot may be.
     pub fn seeds(&self) -> impl Iterator<Item = &str> {
         let shoot = self.shoot.as_ref().filter(|shoot| shoot.namespace == GARDEN);
         self.seed_name().into_iter().chain(shoot.map(|shoot| shoot.name.as_str()))

@@ -10,7 +10,7 @@ use super::{
     fault::{Fault, Faults, Subject},
     needs::{Needs, needs},
     objects::{Installation, Registration, has_finalizer},
-    view::View,
+    observed::Observed,
     wanted::{Why, doubts, first_served, wanted},
 };
 use crate::runtime::meta::Key;
@@ -108,7 +108,7 @@ impl Plan {
 }
 
 /// `installations` must include all that concern the Seed.
-pub fn plan(view: &View, installations: &[Arc<Installation>]) -> Plan {
+pub fn plan(view: &Observed, installations: &[Arc<Installation>]) -> Plan {
     let mut plan = Plan { faults: view.unplaced.iter().cloned().collect(), ..Default::default() };
     let (base, needs) = match resolve(view, &mut plan.faults) {
         Ok(resolved) => resolved,
@@ -150,7 +150,7 @@ pub fn plan(view: &View, installations: &[Arc<Installation>]) -> Plan {
             false => step.remove(&mut plan),
             // An operator retires it by deleting its installations while a successor serves the pair.
             true if registration.meta.is_terminating() => {}
-            // Without the finalizer it could vanish and leave an orphan. Adding that brings another pass.
+            // Without the finalizer it could vanish and leave an orphan. Adding that brings another reconcile.
             true if !has_finalizer(&registration.meta) => complete = false,
             true => step.install(&base, &mut plan),
         }
@@ -163,7 +163,7 @@ pub fn plan(view: &View, installations: &[Arc<Installation>]) -> Plan {
 }
 
 /// Fails if not even a part of the Seed's installations can be worked out.
-fn resolve(view: &View, faults: &mut Faults) -> Result<(Desired, Needs), Fault> {
+fn resolve(view: &Observed, faults: &mut Faults) -> Result<(Desired, Needs), Fault> {
     let referrer = Subject::named(SEEDS, &view.seed.meta.name);
     let (spec, hashes) = view.seed.spec.as_ref().map_err(|cause| referrer.clone().malformed(cause))?;
     let Some(key) = view.seed.own_shoot() else {
@@ -180,7 +180,7 @@ fn resolve(view: &View, faults: &mut Faults) -> Result<(Desired, Needs), Fault> 
 
 /// One registration on one Seed.
 struct Step<'a> {
-    view: &'a View,
+    view: &'a Observed,
     registration: &'a Registration,
     existing: Vec<&'a Arc<Installation>>,
     self_hosted: bool,

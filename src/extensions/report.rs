@@ -10,8 +10,8 @@ use super::{
     api::{REGISTRATIONS, SEEDS},
     finalizer::Due,
     objects::{Installation, Seed},
+    observed::Observed,
     plan::{Notice, Plan},
-    view::View,
 };
 use crate::runtime::{
     discovery::Kind,
@@ -104,7 +104,7 @@ impl Reporter {
 
     /// Says on the Seed and on registrations, where they are terminating, which of the Seed's
     /// installations hold them and why. Returns whether any does.
-    pub fn holders(&self, view: &View, plan: &Plan, installations: &[Arc<Installation>]) -> bool {
+    pub fn holders(&self, view: &Observed, plan: &Plan, installations: &[Arc<Installation>]) -> bool {
         let mut any = false;
         for installation in installations {
             let seed =
@@ -136,7 +136,7 @@ impl Reporter {
     }
 }
 
-fn why_kept(view: &View, plan: &Plan, installation: &Installation) -> String {
+fn why_kept(view: &Observed, plan: &Plan, installation: &Installation) -> String {
     if installation.meta.is_terminating() {
         format!(
             "it is being deleted, and waits for its finalizers {}",

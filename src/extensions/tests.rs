@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use super::{
     fixtures::{FINALIZER, Fixture, provider},
     objects::Installation,
+    observed::Observed,
     plan::{self, Plan, Request, Write},
-    view::View,
 };
 
 /// A garden with one Seed.
@@ -40,8 +40,8 @@ impl World {
         self.list("ControllerInstallation")
     }
 
-    fn view(&self) -> View {
-        View {
+    fn view(&self) -> Observed {
+        Observed {
             seed: self.list("Seed").remove(0),
             shoots: self.list("Shoot"),
             entries: self.list("BackupEntry"),
@@ -70,8 +70,8 @@ impl World {
         json_patch::merge(self.0.iter_mut().find(|object| name(object) == target).unwrap(), &patch);
     }
 
-    /// One pass. Returns its writes, as in `create aws`.
-    fn pass(&mut self) -> Vec<String> {
+    /// One reconcile. Returns its writes, as in `create aws`.
+    fn reconcile(&mut self) -> Vec<String> {
         let plan = self.plan();
         let writes = || plan.installs.iter().chain(&plan.removals);
         writes().for_each(|write| self.apply(write));

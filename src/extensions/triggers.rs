@@ -10,69 +10,52 @@ use super::{
         BUCKETS, DEPLOYMENTS, ENTRIES, GARDEN, INSTALLATIONS, REGISTRATIONS, SEED_NAMESPACE_PREFIX, SEEDS,
         SHOOTS,
     },
+    controller::{Extensions, Work},
     domains::{self, DomainSecret},
     fault::Subject,
-    garden::{Garden, named, select},
     objects::{Backup, Deployment, Installation, Object, Registration, Seed, Shoot, Version},
 };
 use crate::runtime::{
-    Context,
-    cache::{Cache, Change},
     discovery::{CONFIG_MAPS, Kind, SECRETS},
     meta::{Key, Meta},
-    queue::Queue,
+    store::{Change, Store},
     watch::Source,
 };
-
-pub struct Triggers<'a> {
-    pub context: &'a Context,
-    pub garden: &'a Garden,
-    pub seeds: &'a Queue<String>,
-    pub registrations: &'a Queue<String>,
-    /// How often each watch is proven whole.
-    pub period: Duration,
-}
-
-/// The readable ones among the old and the new object.
-fn sides<T>(change: &Change<T>) -> impl Iterator<Item = &T> {
-    [&change.old, &change.new].into_iter().filter_map(|side| side.as_ref()?.as_deref().ok())
-}
-
-/// Whether this is an update across which `same` holds.
-fn keeps<T>(change: &Change<T>, same: impl Fn(&T, &T) -> bool) -> bool {
-    matches!((&change.old, &change.new), (Some(Ok(old)), Some(Ok(new))) if same(old, new))
-}
 
 /// Leaves out what a status update changes.
 fn same_metadata(old: &Meta, new: &Meta) -> bool {
     *old == Meta { resource_version: old.resource_version.clone(), ..new.clone() }
 }
 
-impl Triggers<'_> {
-    /// Keeps the caches current and the queues filled, for ever.
-    pub async fn run(&self) {
-        let garden = self.garden;
-        let metadata = |kind| Source::new(kind).metadata_only().renewed_every(self.period);
-        let resources = async |kind, cache: &Cache<Version>| {
+impl Extensions {
+    /// Each watch is proven whole three times within the limit on staleness.
+    fn source(&self, kind: Kind) -> Source {
+        Source::new(kind)
+            .renewed_every((self.settings.extensions_max_staleness / 3).min(Duration::from_secs(60)))
+    }
+
+    pub(super) async fn follow(&self) {
+        let (stores, metadata) = (&self.stores, |kind| self.source(kind).metadata_only());
+        let resources = async |kind, store: &Store<Version>| {
             let changed = |change: Change<Version>| self.resource(kind, &change.key);
-            cache.follow(self.context, metadata(kind).within(GARDEN), changed).await;
+            store.follow(&self.context, metadata(kind).within(GARDEN), changed).await;
         };
         let domains = metadata(SECRETS).labelled(domains::SELECTOR);
         tokio::join!(
-            self.follow(SEEDS, &garden.seeds, Self::seed),
-            self.follow(SHOOTS, &garden.shoots, Self::shoot),
-            self.follow(BUCKETS, &garden.buckets, Self::bucket),
-            self.follow(ENTRIES, &garden.entries, Self::entry),
-            self.follow(REGISTRATIONS, &garden.registrations, Self::registration),
-            self.follow(DEPLOYMENTS, &garden.deployments, Self::deployment),
-            self.follow(INSTALLATIONS, &garden.installations, Self::installation),
-            resources(SECRETS, &garden.secrets),
-            resources(CONFIG_MAPS, &garden.config_maps),
-            garden.domain_secrets.follow(self.context, domains, |change| self.domain_secret(&change)),
+            self.track(SEEDS, &stores.seeds, Self::seed),
+            self.track(SHOOTS, &stores.shoots, Self::shoot),
+            self.track(BUCKETS, &stores.buckets, Self::bucket),
+            self.track(ENTRIES, &stores.entries, Self::entry),
+            self.track(REGISTRATIONS, &stores.registrations, Self::registration),
+            self.track(DEPLOYMENTS, &stores.deployments, Self::deployment),
+            self.track(INSTALLATIONS, &stores.installations, Self::installation),
+            resources(SECRETS, &stores.secrets),
+            resources(CONFIG_MAPS, &stores.config_maps),
+            stores.domain_secrets.follow(&self.context, domains, |change| self.domain_secret(&change)),
         );
     }
 
-    async fn follow<T>(&self, kind: Kind, cache: &Cache<T>, route: fn(&Self, &Change<T>))
+    async fn track<T>(&self, kind: Kind, store: &Store<T>, route: fn(&Self, &Change<T>))
     where
         T: Object + DeserializeOwned + PartialEq,
     {
@@ -83,7 +66,7 @@ impl Triggers<'_> {
             }
             route(self, &change);
         };
-        cache.follow(self.context, Source::new(kind).renewed_every(self.period), changed).await;
+        store.follow(&self.context, self.source(kind), changed).await;
     }
 
     /// Tells the object's owner, who may not be able to see any Seed.
@@ -99,20 +82,19 @@ impl Triggers<'_> {
         }
     }
 
-    /// A Seed that is not known yet gets its pass when it appears.
+    /// A Seed that is not known yet gets its reconcile when it appears.
     fn wake(&self, seed: &str) {
-        if named(&self.garden.seeds, seed).is_some() {
-            self.seeds.push(seed.to_owned());
+        if self.stores.seeds.named(seed).is_some() {
+            self.queue.push(Work::Seed(seed.to_owned()));
         }
     }
 
     fn all_seeds(&self) {
-        self.garden.seeds.scan(|all| all.for_each(|(key, _)| self.seeds.push(key.name.clone())));
+        self.stores.seeds.scan(|all| all.for_each(|(key, _)| self.queue.push(Work::Seed(key.name.clone()))));
     }
 
     fn wake_self_hosted(&self, shoot: &Key) {
-        if named(&self.garden.seeds, &shoot.name).is_some_and(|seed| seed.own_shoot().as_ref() == Some(shoot))
-        {
+        if self.stores.seeds.named(&shoot.name).is_some_and(|seed| seed.own_shoot().as_ref() == Some(shoot)) {
             self.wake(&shoot.name);
         }
     }
@@ -121,20 +103,20 @@ impl Triggers<'_> {
         let heartbeat = |old: &Seed, new: &Seed| {
             old.spec == new.spec && same_metadata(&old.meta, &new.meta) && !new.meta.is_terminating()
         };
-        if !keeps(change, heartbeat) {
-            self.seeds.push(change.key.name.clone());
+        if !change.keeps(heartbeat) {
+            self.queue.push(Work::Seed(change.key.name.clone()));
         }
     }
 
     fn shoot(&self, change: &Change<Shoot>) {
-        if !keeps(change, |old, new| old.seeds().eq(new.seeds()) && old.spec == new.spec) {
-            sides(change).flat_map(Shoot::seeds).for_each(|seed| self.wake(seed));
+        if !change.keeps(|old, new| old.seeds().eq(new.seeds()) && old.spec == new.spec) {
+            change.sides().flat_map(Shoot::seeds).for_each(|seed| self.wake(seed));
         }
         let same_spec = |old: &Shoot, new: &Shoot| match (&old.revision, &new.revision) {
             (Some(old), Some(new)) => old.hashes == new.hashes,
             _ => false,
         };
-        if !keeps(change, same_spec) {
+        if !change.keeps(same_spec) {
             self.wake_self_hosted(&change.key);
         }
     }
@@ -145,26 +127,26 @@ impl Triggers<'_> {
     }
 
     fn entry(&self, change: &Change<Backup>) {
-        sides(change).for_each(|entry| self.backup(entry));
+        change.sides().for_each(|entry| self.backup(entry));
     }
 
     fn bucket(&self, change: &Change<Backup>) {
-        sides(change).for_each(|bucket| self.backup(bucket));
-        if !keeps(change, |old, new| old.spec == new.spec) {
+        change.sides().for_each(|bucket| self.backup(bucket));
+        if !change.keeps(|old, new| old.spec == new.spec) {
             let inside =
                 |entry: &Backup| entry.spec.as_ref().is_ok_and(|spec| spec.bucket_name == change.key.name);
-            select(&self.garden.entries, inside).iter().for_each(|entry| self.backup(entry));
+            self.stores.entries.select(inside).iter().for_each(|entry| self.backup(entry));
         }
     }
 
     fn registration(&self, change: &Change<Registration>) {
-        self.registrations.push(change.key.name.clone());
+        self.queue.push(Work::Registration(change.key.name.clone()));
         self.all_seeds();
     }
 
     /// The deployments that registrations refer to.
     fn deployed(&self) -> Vec<String> {
-        let registrations = select(&self.garden.registrations, |_| true);
+        let registrations = self.stores.registrations.select(|_| true);
         registrations.iter().filter_map(|one| one.readable()?.deployment_name()).map(str::to_owned).collect()
     }
 
@@ -182,7 +164,7 @@ impl Triggers<'_> {
         if self
             .deployed()
             .iter()
-            .any(|name| named(&self.garden.deployments, name).is_some_and(|it| lists_it(&it)))
+            .any(|name| self.stores.deployments.named(name).is_some_and(|it| lists_it(&it)))
         {
             self.all_seeds();
         }
@@ -195,14 +177,14 @@ impl Triggers<'_> {
     }
 
     fn installation(&self, change: &Change<Installation>) {
-        if keeps(change, |old, new| old.state == new.state && same_metadata(&old.meta, &new.meta)) {
+        if change.keeps(|old, new| old.state == new.state && same_metadata(&old.meta, &new.meta)) {
             return;
         }
-        for installation in sides(change) {
+        for installation in change.sides() {
             installation.seeds().for_each(|seed| self.wake(seed));
-            let registration = named(&self.garden.registrations, &installation.registration);
+            let registration = self.stores.registrations.named(&installation.registration);
             if registration.is_some_and(|registration| registration.meta.is_terminating()) {
-                self.registrations.push(installation.registration.clone());
+                self.queue.push(Work::Registration(installation.registration.clone()));
             }
         }
     }

@@ -10,7 +10,7 @@ use super::{
         Installation, Registration,
         spec::{Policy, RegistrationSpec},
     },
-    view::View,
+    observed::Observed,
 };
 use crate::runtime::selector::Selector;
 
@@ -37,7 +37,7 @@ impl fmt::Display for Why {
 
 /// By name. `installations` are the Seed's own.
 pub fn wanted<'a>(
-    view: &'a View,
+    view: &'a Observed,
     needs: &Needs,
     installations: &[&Installation],
     faults: &mut Faults,
@@ -93,7 +93,7 @@ pub fn first_served<'a>(spec: &RegistrationSpec, pairs: &'a Pairs) -> Option<(&'
 
 /// Why a registration that [`wanted`] left out may be wanted after all. Asking only about those
 /// that a Seed is about to lose keeps one bad registration from failing every Seed.
-pub fn doubts(view: &View, unwanted: &Registration) -> Vec<Fault> {
+pub fn doubts(view: &Observed, unwanted: &Registration) -> Vec<Fault> {
     let defect = |registration: &Registration| {
         let cause = registration.spec.as_ref().err()?;
         Some(Subject::named(REGISTRATIONS, &registration.meta.name).malformed(cause))

@@ -1,6 +1,6 @@
 //! Checks a choice against the API server before it is written.
 //!
-//! Each cache has its own watch, and a watch can lag or be cut without a sign. Someone who labels
+//! Each store has its own watch, and a watch can lag or be cut without a sign. Someone who labels
 //! clusters and then points a selector at the new label has done nothing wrong, even if the second
 //! change arrives first.
 
@@ -18,7 +18,7 @@ use super::{
     api::{BINDINGS, CLUSTERS, POLICIES, ROLES},
     cluster::Cluster,
     identity::{Binding, Reach, Role},
-    observe::{Grants, Observed},
+    plan::{Grants, Observed},
     rule::Rule,
     schedule::schedule,
 };
@@ -29,11 +29,11 @@ const MOST_GETS: usize = 64;
 const CONCURRENT_GETS: usize = 8;
 
 /// Schedules again, with fresh copies of the rule's grants and of whatever evicts an incumbent.
-/// If that gives another result, a cache is behind, which counts as a conflict.
+/// If that gives another result, a store is behind, which counts as a conflict.
 pub async fn confirm(
     client: &Client,
     rule: &Rule,
-    Observed { mut inputs, grants, .. }: Observed<'_>,
+    Observed { mut inputs, grants, .. }: Observed,
     chosen: &[String],
 ) -> anyhow::Result<()> {
     if rule.wants_none() {
@@ -71,8 +71,8 @@ pub async fn confirm(
 }
 
 /// The known bindings can prove that a grant stands, but it takes all to prove that there is none.
-async fn reach(client: &Client, grants: Grants<'_>, revokes: bool) -> Result<Reach, ApiError> {
-    let applies = |binding: &Binding| binding.subjects.overlap(grants.author);
+async fn reach(client: &Client, grants: Grants, revokes: bool) -> Result<Reach, ApiError> {
+    let applies = |binding: &Binding| binding.subjects.overlap(&grants.author);
     let bindings = match revokes {
         true => BINDINGS.preferred().api(client, "").list_where("", applies).await?,
         false => read(client, BINDINGS, &grants.bindings, |binding: &Binding| &binding.name).await?,

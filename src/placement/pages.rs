@@ -106,7 +106,7 @@ pub enum Step {
     Delete(Arc<Page>),
 }
 
-/// A rule's pages during one pass. Ask for the [`Self::next_step`] and report how it went, until
+/// A rule's pages during one reconcile. Ask for the [`Self::next_step`] and report how it went, until
 /// there is none.
 pub struct Plan<'a> {
     rule: &'a Rule,

@@ -12,8 +12,7 @@ use serde::Serialize;
 
 use super::{
     api::{PAGES, PageDecision, PageStatus, RULES, StatusPatch},
-    controller::Controller,
-    observe::is_synced,
+    controller::Placement,
     pages::{Page, Plan, RULE_LABEL, Step},
     rule::Rule,
 };
@@ -43,20 +42,20 @@ impl Header {
     }
 }
 
-impl Controller {
+impl Placement {
     /// Makes the rule's pages mirror its stored list.
     pub(super) async fn publish(&self, rule: &Rule) -> anyhow::Result<()> {
-        if !is_synced(&self.caches.pages) {
+        if !self.stores.pages.is_synced() {
             return Ok(());
         }
         if !is_label_value(&rule.key.name) {
             let note =
                 "no PlacementDecisions: the rule's name is their label, and may have 63 characters at most";
-            self.warn(rule, "NameTooLong", note);
+            self.reporter.warn(rule, "NameTooLong", note);
             return Ok(());
         }
         let mut plan = Plan::new(rule);
-        for entry in self.caches.pages.in_namespace(&rule.key.namespace) {
+        for entry in self.stores.pages.in_namespace(&rule.key.namespace) {
             match &entry {
                 Ok(page) => plan.saw(&page.name, Some(page)),
                 Err(malformed) => plan.saw(&malformed.identity.name, None),
@@ -64,7 +63,7 @@ impl Controller {
         }
         let api = PAGES.preferred().api(&self.context.client, &rule.key.namespace);
         if plan.next_step().is_some() {
-            // The caches may not even show the last pass's writes yet. A newer rule gets its own pass.
+            // The stores may not even show the last reconcile's writes yet. A newer rule gets its own reconcile.
             if !self.is_current(rule).await.context("cannot read the rule")? {
                 return Ok(());
             }
@@ -73,9 +72,9 @@ impl Controller {
         for name in plan.blocked() {
             let note =
                 format!("PlacementDecision {name} is not this rule's, so its clusters are not published");
-            self.warn(rule, "DecisionNameTaken", &note);
+            self.reporter.warn(rule, "DecisionNameTaken", &note);
         }
-        self.carry_out(&api, rule, plan).await
+        self.take_steps(&api, rule, plan).await
     }
 
     async fn is_current(&self, rule: &Rule) -> Result<bool, ApiError> {
@@ -85,10 +84,10 @@ impl Controller {
     }
 
     /// Goes on after a failure, and returns the first.
-    async fn carry_out(&self, api: &Objects, rule: &Rule, mut plan: Plan<'_>) -> anyhow::Result<()> {
+    async fn take_steps(&self, api: &Objects, rule: &Rule, mut plan: Plan<'_>) -> anyhow::Result<()> {
         let mut outcome = Ok(());
         while let Some(step) = plan.next_step() {
-            self.writes.pages.inc();
+            self.reporter.page_writes.inc();
             let (name, done) = match &step {
                 Step::Write { name, stored, clusters } => {
                     let written = write(api, rule, name, stored.clone(), clusters).await;

@@ -131,7 +131,7 @@ fn keep_best(clusters: &mut Vec<&Cluster>, places: usize, seniority: &Seniority,
         });
         clusters.truncate(places);
     }
-    // Incumbency must not show in the order, or the next pass would change it.
+    // Incumbency must not show in the order, or the next reconcile would change it.
     clusters.sort_by(|a, b| rank(a, b, hint).then_with(|| a.name.cmp(&b.name)));
 }
 

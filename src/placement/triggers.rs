@@ -3,15 +3,81 @@
 
 use std::collections::BTreeSet;
 
+use serde::de::DeserializeOwned;
+
 use super::{
+    api::{BINDINGS, CLUSTERS, PAGES, POLICIES, ROLES, RULES},
     cluster::Cluster,
+    controller::Placement,
     identity::{Binding, Reach, Role},
     pages::{self, Page},
     rule::Rule,
+    stores::Stores,
 };
-use crate::runtime::meta::Key;
+use crate::runtime::{
+    discovery::Kind,
+    meta::Key,
+    store::{State, Store, Versions},
+    watch::Source,
+};
 
-pub type Versions<'a, T> = [Option<&'a T>; 2];
+impl Placement {
+    pub(super) async fn follow(&self) {
+        let Stores { rules, clusters, policies, roles, bindings, pages } = &self.stores;
+        let (all, has_author) = (|_: &Rule| true, |rule: &Rule| rule.author.is_some());
+        let has_policies = |rule: &Rule| !rule.policies.is_empty();
+        tokio::join!(
+            self.track(rules, RULES, all, |key, _| self.queue.push(key.clone())),
+            self.track(clusters, CLUSTERS, all, |key, it| self.reschedule(|r| cluster(r, &key.name, it))),
+            self.track(policies, POLICIES, has_policies, |key, _| self.reschedule(|r| policy(r, key))),
+            self.track(roles, ROLES, has_author, |_, it| self.reschedule(|r| role(r, it))),
+            self.track(bindings, BINDINGS, has_author, |_, it| self.reschedule(|r| binding(r, it))),
+            self.track(pages, PAGES, all, |key, it| {
+                let owners = page(&key.name, it).into_iter().map(|rule| Key::new(&key.namespace, rule));
+                owners.filter(|rule| rules.get(rule).is_some()).for_each(|rule| self.queue.push(rule));
+            }),
+        );
+    }
+
+    /// Keeps a store current. Plans leave a store alone while it lists, so the end of a list queues
+    /// every rule that `needs` it, and `changed` hears only of what happens between lists.
+    async fn track<T: DeserializeOwned + PartialEq>(
+        &self,
+        store: &Store<T>,
+        kind: Kind,
+        needs: impl Fn(&Rule) -> bool,
+        changed: impl Fn(&Key, Versions<T>),
+    ) {
+        let mut states = store.states();
+        let lists = async {
+            while states.changed().await.is_ok() {
+                if store.state() != State::Listing {
+                    self.queue_rules(|rule| rule.is_none_or(&needs));
+                }
+            }
+        };
+        let changes = store.follow(&self.context, Source::new(kind), |change| {
+            if store.is_synced() {
+                changed(&change.key, change.versions());
+            }
+        });
+        tokio::join!(lists, changes);
+    }
+
+    fn reschedule(&self, concerned: impl Fn(&Rule) -> bool) {
+        self.queue_rules(|rule| rule.is_some_and(|rule| !rule.foreign && concerned(rule)));
+    }
+
+    /// `wanted` gets `None` for a malformed rule.
+    fn queue_rules(&self, wanted: impl Fn(Option<&Rule>) -> bool) {
+        if self.stores.rules.is_synced() {
+            self.stores.rules.scan(|rules| {
+                let rules = rules.filter(|(_, entry)| wanted(entry.as_deref().ok()));
+                rules.for_each(|(key, _)| self.queue.push(key.clone()));
+            });
+        }
+    }
+}
 
 pub fn cluster(rule: &Rule, name: &str, versions: Versions<Cluster>) -> bool {
     let matters = match versions {

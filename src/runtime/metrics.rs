@@ -17,13 +17,6 @@ use super::discovery::Kind;
 /// Labels whose values come from a closed set, so that the number of series is bounded.
 pub type Fixed<const N: usize> = [(&'static str, &'static str); N];
 
-#[derive(Clone, Copy)]
-pub enum Pass {
-    Done,
-    Conflict,
-    Failed,
-}
-
 type Refresh = Box<dyn Fn() + Send>;
 type Tracked = (Kind, Instant, Weak<Mutex<Option<Instant>>>);
 
@@ -33,7 +26,7 @@ pub struct Metrics {
     registry: Arc<Mutex<Registry>>,
     refreshes: Arc<Mutex<Vec<Refresh>>>,
     watches: Arc<Mutex<Vec<Tracked>>>,
-    passes: Family<Fixed<2>, Counter>,
+    reconciles: Family<Fixed<2>, Counter>,
 }
 
 impl Metrics {
@@ -42,9 +35,9 @@ impl Metrics {
             registry: Arc::new(Mutex::new(Registry::with_prefix("levee"))),
             refreshes: Arc::default(),
             watches: Arc::default(),
-            passes: Family::default(),
+            reconciles: Family::default(),
         };
-        metrics.register("passes", "Reconcile passes by controller and result", metrics.passes.clone());
+        metrics.register("passes", "Reconciles by controller and result", metrics.reconciles.clone());
         let build: Family<Fixed<1>, Gauge> = metrics.add("build_info", "The running version");
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
 
@@ -82,13 +75,8 @@ impl Metrics {
         self.refreshes.lock().push(Box::new(refresh));
     }
 
-    pub fn count_pass(&self, controller: &'static str, pass: Pass) {
-        let result = match pass {
-            Pass::Done => "done",
-            Pass::Conflict => "conflict",
-            Pass::Failed => "failed",
-        };
-        self.passes.get_or_create(&[("controller", controller), ("result", result)]).inc();
+    pub fn count_reconcile(&self, controller: &'static str, result: &'static str) {
+        self.reconciles.get_or_create(&[("controller", controller), ("result", result)]).inc();
     }
 
     pub(super) fn track_watch(&self, kind: Kind, proven: &Arc<Mutex<Option<Instant>>>) {

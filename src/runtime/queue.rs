@@ -1,20 +1,26 @@
-//! A work queue for controllers: keys are merged while they wait, one key is never worked on
+//! A work queue on kube's scheduler: keys are merged while they wait, one key is never reconciled
 //! twice at once, and a failure is retried with backoff.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{HashMap, HashSet},
     fmt::Display,
+    hash::Hash,
     panic::AssertUnwindSafe,
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
 
-use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
-use parking_lot::Mutex;
-use tokio::{sync::Notify, time::Instant};
+use futures::{
+    FutureExt, StreamExt,
+    channel::mpsc::{self, UnboundedReceiver, UnboundedSender},
+    stream::FuturesUnordered,
+};
+use kube::runtime::scheduler::{ScheduleRequest, scheduler};
+use tokio::{sync::Mutex, time::Instant};
 use tracing::{debug, warn};
 
-use super::{Context, client::ApiError, metrics::Pass};
+use super::{Context, client::ApiError};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
@@ -24,150 +30,118 @@ pub fn backoff(failures: u32, first: Duration, cap: Duration) -> Duration {
     first.saturating_mul(2u32.saturating_pow(failures)).min(cap).mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
-/// What a finished pass asks for.
+/// When to reconcile a key again. kube's `Action` says the same, but only its own controller can read it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     OnChange,
-    /// Another pass after this long, or on a change if that comes first.
+    /// After this long, or on a change if that comes first.
     After(Duration),
+}
+
+/// One kind of work in a queue. A lane that is full holds up no other.
+#[derive(Clone, Copy)]
+pub struct Lane {
+    /// The label `controller` in metrics and logs.
+    pub name: &'static str,
+    pub concurrency: usize,
 }
 
 /// Clones share the same queue.
 #[derive(Clone)]
 pub struct Queue<K> {
-    schedule: Arc<Mutex<Schedule<K>>>,
-    wake: Arc<Notify>,
+    sender: UnboundedSender<ScheduleRequest<K>>,
+    requests: Arc<Mutex<UnboundedReceiver<ScheduleRequest<K>>>>,
 }
 
 impl<K> Default for Queue<K> {
     fn default() -> Self {
-        let schedule = Schedule { due: BTreeMap::new(), order: BTreeSet::new(), running: BTreeSet::new() };
-        Self { schedule: Arc::new(Mutex::new(schedule)), wake: Arc::default() }
+        let (sender, requests) = mpsc::unbounded();
+        Self { sender, requests: Arc::new(Mutex::new(requests)) }
     }
 }
 
-impl<K: Clone + Ord + Display> Queue<K> {
+impl<K: Clone + Eq + Hash + Display> Queue<K> {
     pub fn push(&self, key: K) {
         self.push_after(key, Duration::ZERO);
     }
 
     /// If the key is already waiting, the earlier time wins.
     pub fn push_after(&self, key: K, delay: Duration) {
-        // A delay too long for the clock is as good as never.
-        if let Some(at) = Instant::now().checked_add(delay) {
-            self.schedule.lock().add(key, at);
-            self.wake.notify_one();
+        // A delay too long for the clock is as good as never. The queue holds the receiver, so sending works.
+        if let Some(run_at) = Instant::now().checked_add(delay) {
+            let _ = self.sender.unbounded_send(ScheduleRequest { message: key, run_at });
         }
     }
 
-    /// Runs `pass` on due keys, at most `concurrency` at a time, for ever. Passes are counted in
-    /// `levee_passes_total`. Nothing is spawned: dropping the future stops all work.
-    pub async fn run<F, Fut>(&self, context: &Context, controller: &'static str, concurrency: usize, pass: F)
-    where
-        F: Fn(K) -> Fut,
+    /// Merges keys until `ready`, and then reconciles each when it is due, for ever. Nothing is spawned:
+    /// dropping the future stops all work.
+    pub async fn run<Fut>(
+        &self,
+        context: &Context,
+        ready: impl Future<Output = ()>,
+        lane: impl Fn(&K) -> Lane,
+        reconcile: impl Fn(K) -> Fut,
+    ) where
         Fut: Future<Output = anyhow::Result<Next>>,
     {
-        let mut running = FuturesUnordered::new();
-        let mut failures = BTreeMap::<K, u32>::new();
+        let mut requests = self.requests.lock().await;
+        let mut due = pin!(scheduler(&mut *requests));
+        futures::future::select(due.as_mut().hold().next(), pin!(ready)).await;
+
+        let (mut running, mut failures) = (FuturesUnordered::new(), HashMap::<K, u32>::new());
+        let mut busy = HashMap::<&str, HashSet<K>>::new();
         loop {
-            while running.len() < concurrency.max(1)
-                && let Some(key) = self.take()
-            {
-                running.push(AssertUnwindSafe(pass(key.clone())).catch_unwind().map(|result| (key, result)));
-            }
-            let next = self.schedule.lock().next_due().filter(|_| running.len() < concurrency.max(1));
+            let mut free = due.as_mut().hold_unless(|key: &K| {
+                let Lane { name, concurrency } = lane(key);
+                busy.get(name).is_none_or(|keys| keys.len() < concurrency.max(1) && !keys.contains(key))
+            });
             let (key, result) = tokio::select! {
                 Some(finished) = running.next() => finished,
-                () = self.wake.notified() => continue,
-                () = tokio::time::sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => continue,
-            };
-            self.schedule.lock().running.remove(&key);
-            match result.unwrap_or_else(|_| Err(anyhow::anyhow!("the pass panicked"))) {
-                Ok(next) => {
-                    context.metrics.count_pass(controller, Pass::Done);
-                    failures.remove(&key);
-                    if let Next::After(delay) = next {
-                        self.push_after(key, delay);
-                    }
+                Some(key) = free.next() => {
+                    busy.entry(lane(&key).name).or_default().insert(key.clone());
+                    running.push(AssertUnwindSafe(reconcile(key.clone())).catch_unwind().map(|result| (key, result)));
+                    continue;
                 }
-                Err(error) => {
-                    if error.downcast_ref().is_some_and(ApiError::is_conflict) {
-                        context.metrics.count_pass(controller, Pass::Conflict);
-                        debug!(controller, %key, "the object changed meanwhile; retrying");
-                    } else {
-                        context.metrics.count_pass(controller, Pass::Failed);
-                        warn!(controller, %key, error = format!("{error:#}"), "pass failed; retrying");
-                    }
-                    let count = failures.entry(key.clone()).or_default();
-                    self.push_after(key, backoff(*count, FIRST_RETRY, SLOWEST_RETRY));
-                    *count = count.saturating_add(1);
+            };
+            let controller = lane(&key).name;
+            busy.entry(controller).or_default().remove(&key);
+            let result = result.unwrap_or_else(|_| Err(anyhow::anyhow!("the reconcile panicked")));
+            context.metrics.count_reconcile(controller, logged(controller, &key, &result));
+            let earlier = failures.remove(&key).unwrap_or(0);
+            match result {
+                Ok(Next::OnChange) => {}
+                Ok(Next::After(delay)) => self.push_after(key, delay),
+                Err(_) => {
+                    failures.insert(key.clone(), earlier.saturating_add(1));
+                    self.push_after(key, backoff(earlier, FIRST_RETRY, SLOWEST_RETRY));
                 }
             }
         }
     }
-
-    fn take(&self) -> Option<K> {
-        self.schedule.lock().take(Instant::now())
-    }
 }
 
-struct Schedule<K> {
-    due: BTreeMap<K, Instant>,
-    order: BTreeSet<(Instant, K)>,
-    running: BTreeSet<K>,
+pub fn is_conflict(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(ApiError::is_conflict)
 }
 
-impl<K: Clone + Ord> Schedule<K> {
-    fn add(&mut self, key: K, at: Instant) {
-        if self.due.get(&key).is_some_and(|earlier| *earlier <= at) {
-            return;
+/// Logs a failure, and returns the label `result` of the metric.
+fn logged(controller: &str, key: &impl Display, result: &anyhow::Result<Next>) -> &'static str {
+    match result {
+        Ok(_) => "done",
+        Err(error) if is_conflict(error) => {
+            debug!(controller, %key, "the object changed meanwhile; retrying");
+            "conflict"
         }
-        if let Some(later) = self.due.insert(key.clone(), at) {
-            self.order.remove(&(later, key.clone()));
+        Err(error) => {
+            warn!(controller, %key, error = format!("{error:#}"), "reconcile failed; retrying");
+            "failed"
         }
-        self.order.insert((at, key));
-    }
-
-    fn first(&self) -> Option<&(Instant, K)> {
-        self.order.iter().find(|(_, key)| !self.running.contains(key))
-    }
-
-    fn next_due(&self) -> Option<Instant> {
-        self.first().map(|(at, _)| *at)
-    }
-
-    fn take(&mut self, now: Instant) -> Option<K> {
-        let first = self.first().filter(|(at, _)| *at <= now)?.clone();
-        self.order.remove(&first);
-        self.due.remove(&first.1);
-        self.running.insert(first.1.clone());
-        Some(first.1)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_key_waits_once_and_never_runs_beside_itself() {
-        let queue = Queue::default();
-        let mut schedule = queue.schedule.lock();
-        let now = Instant::now();
-        let later = now + Duration::from_secs(1);
-        schedule.add("a", later);
-        assert_eq!(schedule.take(now), None);
-        schedule.add("a", now);
-        schedule.add("a", later);
-        assert_eq!(schedule.take(now), Some("a"));
-        assert_eq!(schedule.next_due(), None);
-
-        schedule.add("a", now);
-        schedule.add("b", later);
-        assert_eq!([schedule.take(later), schedule.take(later)], [Some("b"), None]);
-        schedule.running.remove("a");
-        assert_eq!(schedule.take(later), Some("a"));
-    }
 
     #[test]
     fn backoff_stays_under_its_cap() {

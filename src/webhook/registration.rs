@@ -25,7 +25,7 @@ use super::{
     tls::{Certificates, Offer},
 };
 use crate::runtime::{
-    Context, cache::Cache, client::ApiError, meta::Key, permissions::Permission, watch::Source,
+    Context, client::ApiError, meta::Key, permissions::Permission, store::Store, watch::Source,
 };
 
 /// The least time between writes, so that a burst of changes makes few of them.
@@ -79,7 +79,7 @@ pub struct Registrar {
     hooks: Vec<Hooks>,
     registered: watch::Sender<Option<Instant>>,
     certificates: Certificates,
-    stored: Cache<Configuration>,
+    stored: Store<Configuration>,
     changes: watch::Sender<()>,
 }
 
@@ -102,7 +102,7 @@ impl Registrar {
             hooks,
             registered,
             certificates: certificates.clone(),
-            stored: Cache::default(),
+            stored: Store::default(),
             changes: watch::Sender::new(()),
         };
         context.spawn("registration-watch", registrar.clone().observe());

@@ -1,19 +1,12 @@
 //! What every suite needs.
 
-use std::path::PathBuf;
+pub mod conformance;
+pub mod rights;
 
 use k8s_openapi::api::events::v1::Event;
 use kube::{Api, Client, api::ListParams};
 
 pub const LEVEE: &str = env!("CARGO_BIN_EXE_levee");
-
-/// The folder with other projects' CRDs (`upstream-crds/`) and the conformance cases (`cases/`).
-/// Without it, suites run on the CRDs that levee generates.
-pub fn conformance_dir() -> Option<PathBuf> {
-    let dir = PathBuf::from(std::env::var_os("LEVEE_CONFORMANCE_DIR").filter(|dir| !dir.is_empty())?);
-    assert!(dir.join("cases").is_dir(), "LEVEE_CONFORMANCE_DIR has no cases/: {}", dir.display());
-    Some(dir)
-}
 
 /// The notes of the Events with `reason` about the object `name`. Those about a cluster-scoped
 /// object are in `default`.

@@ -28,10 +28,10 @@ use crate::{
         replica::{Replica, io::Event},
     },
     runtime::{
-        cache::{Cache, Change, Entry, State},
         client::{ApiError, within},
         discovery::{Kind, NAMESPACES, NODES},
         queue::Queue,
+        store::{Change, Entry, State, Store},
         watch::Source,
     },
 };
@@ -42,7 +42,7 @@ const GATHER: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Policies {
-    stored: Cache<BudgetPolicy>,
+    stored: Store<BudgetPolicy>,
     /// Replaced whenever one of them asks for something else.
     checked: Mutex<Arc<[Policy]>>,
     /// The leader's queues, during its term.
@@ -56,7 +56,7 @@ struct Work {
     statuses: Queue<String>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Scope {
     Cluster,
     Namespace(String),

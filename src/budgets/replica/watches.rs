@@ -3,11 +3,7 @@
 //! Order matters. Budgets are listed before pods, at start-up and after every gap, so that a
 //! reservation which is missing from a status has already shown in its pod.
 
-use std::{
-    collections::HashSet,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    time::Duration,
-};
+use std::time::Duration;
 
 use super::{
     Config, Replica, budget_at,
@@ -28,6 +24,7 @@ use crate::{
     runtime::{
         discovery::{Kind, NAMESPACES, NODES, PODS},
         meta::Key,
+        relist::Relist,
     },
 };
 
@@ -51,8 +48,7 @@ pub struct Watches {
 
 struct Watch {
     kind: Kind,
-    /// During a list, the hashes of the names in it. The names themselves would be held twice.
-    listing: Option<HashSet<u64>>,
+    listing: Option<Relist>,
     /// A list has ended.
     listed: bool,
     proven: Option<Duration>,
@@ -99,7 +95,7 @@ impl Watches {
     }
 
     /// Begins a list with `Some`, or ends one.
-    fn set_listing(&mut self, kind: Kind, listing: Option<HashSet<u64>>) {
+    fn set_listing(&mut self, kind: Kind, listing: Option<Relist>) {
         if let Some(watch) = self.get_mut(kind) {
             watch.listed |= listing.is_none();
             watch.listing = listing;
@@ -134,10 +130,6 @@ impl Watches {
     fn get_mut(&mut self, kind: Kind) -> Option<&mut Watch> {
         self.watches.iter_mut().find(|watch| watch.kind.plural == kind.plural)
     }
-
-    fn hash(&self, namespace: &str, name: &str) -> u64 {
-        BuildHasherDefault::<DefaultHasher>::new().hash_one((self.config.seed, namespace, name))
-    }
 }
 
 impl Replica {
@@ -163,13 +155,12 @@ impl Replica {
                 if kind == PODS && self.watches.is_whole(BUDGETS) {
                     self.watches.pods_outdated = false;
                 }
-                self.watches.set_listing(kind, Some(HashSet::new()));
+                self.watches.set_listing(kind, Some(Relist::new(self.watches.config.seed)));
                 self.eviction_reads.forget_evidence();
             }
             Event::Set(key, version, object) => {
-                let hash = self.watches.hash(&key.namespace, &key.name);
                 let listed = self.watches.get_mut(kind).and_then(|watch| watch.listing.as_mut());
-                let listing = listed.map(|listed| listed.insert(hash)).is_some();
+                let listing = listed.map(|listed| listed.note(&key.namespace, &key.name)).is_some();
                 self.set(kind, &key, version, object, listing);
             }
             Event::Listed(version) => {
@@ -183,7 +174,7 @@ impl Replica {
             }
             // Without the budget API there is nothing to guard, and no reason to watch any pod.
             Event::Absent => {
-                self.watches.set_listing(kind, Some(HashSet::new()));
+                self.watches.set_listing(kind, Some(Relist::new(self.watches.config.seed)));
                 self.end_list(kind);
                 self.effects.extend((kind == BUDGETS).then_some(Effect::Ready));
                 self.touch_everything();
@@ -202,12 +193,11 @@ impl Replica {
 
     /// Removes what vanished while there was no watch.
     fn end_list(&mut self, kind: Kind) {
-        let listed = self.watches.get_mut(kind).and_then(|watch| watch.listing.as_mut().map(std::mem::take));
-        let listed = listed.unwrap_or_default();
+        let listed = self.watches.get(kind).and_then(|watch| watch.listing.as_ref());
         let mut vanished = Vec::new();
         self.each_known(kind, |namespace, name| {
             vanished.extend(
-                (!listed.contains(&self.watches.hash(namespace, name))).then(|| Key::new(namespace, name)),
+                listed.is_none_or(|listed| listed.lacks(namespace, name)).then(|| Key::new(namespace, name)),
             );
         });
         vanished.iter().for_each(|key| self.set(kind, key, 0, None, true));

@@ -86,7 +86,7 @@ proptest! {
     #[test]
     fn no_write_is_one_that_a_garden_refuses(mut world in worlds()) {
         let before = world.installations();
-        world.pass();
+        world.reconcile();
         for new in world.installations() {
             prop_assert!(new.seed.is_some() || new.shoot.is_some());
             let Some(old) = before.iter().find(|old| old.meta.name == new.meta.name) else { continue };
@@ -106,9 +106,9 @@ proptest! {
         let before = NAMES.map(|name| count(&world, name));
         let plan = world.plan();
         plan.installs.iter().chain(&plan.removals).take(cut).for_each(|write| world.apply(write));
-        // A hand-over takes two passes.
-        world.pass();
-        world.pass();
+        // A hand-over takes two reconciles.
+        world.reconcile();
+        world.reconcile();
         let (plan, view) = (world.plan(), world.view());
         prop_assert!(plan.is_idle(), "{plan:?}");
         for (name, before) in NAMES.into_iter().zip(before) {

@@ -148,7 +148,7 @@ fn a_selector_overrides_need_and_required() {
     let calico = serving("Network", "calico").spec(elsewhere);
     let mut world =
         World::new([seed("a"), shoot("s", "a", "calico"), calico, installation("calico", "a").required()]);
-    assert_eq!(world.pass(), ["create aws", "delete calico"]);
+    assert_eq!(world.reconcile(), ["create aws", "delete calico"]);
 }
 
 #[test]
@@ -158,16 +158,16 @@ fn a_wanted_registration_that_is_terminating_is_left_as_it_is() {
     let mut world =
         World::new([seed("a"), retiring("here"), retiring("not-here"), installation("here", "a")]);
     assert_eq!(world.faults(), NOTHING);
-    assert_eq!(world.pass(), ["create aws"]);
+    assert_eq!(world.reconcile(), ["create aws"]);
 }
 
 #[test]
 fn nothing_is_replaced_until_its_successor_has_its_finalizer() {
     let successor = by_policy("new", "Always").meta(json!({"finalizers": []}));
     let mut world = World::new([seed("a"), successor, registration("old", &[]), installation("old", "a")]);
-    assert_eq!(world.pass(), ["create aws"]);
+    assert_eq!(world.reconcile(), ["create aws"]);
     world.edit("new", json!({"metadata": {"finalizers": [FINALIZER]}}));
-    assert_eq!(world.pass(), ["create new", "delete old"]);
+    assert_eq!(world.reconcile(), ["create new", "delete old"]);
 }
 
 #[test]
@@ -240,7 +240,7 @@ fn every_fault_names_its_object_and_holds_removals_but_not_installs() {
         ]));
         let faults = world.faults();
         assert!(matches!(&faults[..], [only] if only.contains(expected)), "{faults:?} is not {expected:?}");
-        assert_eq!(world.pass(), ["create aws"], "{expected}");
+        assert_eq!(world.reconcile(), ["create aws"], "{expected}");
     }
 }
 
@@ -248,7 +248,7 @@ fn every_fault_names_its_object_and_holds_removals_but_not_installs() {
 fn a_malformed_registration_holds_only_what_it_could_have_asked_for() {
     let with = |old: Value| {
         let malformed = registration("x", &[]).spec(json!({"resources": 1}));
-        World::new([seed("a"), malformed, old, installation("old", "a")]).pass()
+        World::new([seed("a"), malformed, old, installation("old", "a")]).reconcile()
     };
     assert_eq!(with(serving("Network", "old")), ["create aws", "delete old"]);
     assert_eq!(with(serving("Extension", "old")), ["create aws"]);
@@ -285,7 +285,7 @@ fn an_update_drops_stale_references_and_keeps_what_a_garden_will_not_change() {
         "aws",
         json!({"metadata": {"annotations": {"security.gardener.cloud/pod-security-enforce": ""}}}),
     );
-    assert_eq!(world.pass(), ["update aws"]);
+    assert_eq!(world.reconcile(), ["update aws"]);
     let current = |name| json!({"name": name, "resourceVersion": "1"});
     let (metadata, spec) = (&world.0[0]["metadata"], &world.0[0]["spec"]);
     assert_eq!(
@@ -331,7 +331,7 @@ fn a_self_hosted_seed_leaves_to_the_shoot_what_that_needs() {
     assert_eq!(world.faults(), NOTHING);
     let awaited = ["aws", "exposing"].map(|name| Notice::AwaitsShoot { registration: name.into() });
     assert_eq!(world.plan().notices, awaited);
-    assert_eq!(world.pass(), ["create abs", "create own"]);
+    assert_eq!(world.reconcile(), ["create abs", "create own"]);
 }
 
 #[test]
@@ -341,7 +341,7 @@ fn on_a_self_hosted_seed_ownership_decides_what_is_written() {
         shoots_installation(name).spec(named).meta(json!({"labels": {"seed-ref-name": "root"}}))
     };
     let shared = |name| seeds(name).meta(json!({"labels": null}));
-    let passes = |installation: Value| {
+    let reconciles = |installation: Value| {
         let registered =
             [serving("Network", "calico"), serving("Extension", "own"), registration("idle", &[])];
         let [seed, shoot] = self_hosted("calico");
@@ -350,16 +350,16 @@ fn on_a_self_hosted_seed_ownership_decides_what_is_written() {
             world.edit("root", json!({"spec": {"extensions": [{"type": "own"}]}}));
         }
         world.0.push(installation);
-        [world.pass(), world.pass(), world.pass()].concat()
+        [world.reconcile(), world.reconcile(), world.reconcile()].concat()
     };
-    assert_eq!(passes(seeds("aws")), ["hand-over aws"]);
-    assert_eq!(passes(seeds("calico")), ["hand-over calico", "unshare calico"]);
-    assert_eq!(passes(seeds("own")), ["update own"]);
-    assert_eq!(passes(seeds("own").spec(json!({"seedRef": {"name": "other"}}))), NOTHING);
-    assert_eq!(passes(seeds("idle")), ["delete idle"]);
-    assert_eq!(passes(seeds("idle").required()), ["update idle"]);
-    assert_eq!(passes(shoots_installation("own")), ["share own"]);
-    assert_eq!(passes(shoots_installation("idle")), NOTHING);
-    assert_eq!(passes(shared("idle").required()), ["unshare idle"]);
-    assert_eq!(passes(shared("idle").terminating(HOLD)), NOTHING);
+    assert_eq!(reconciles(seeds("aws")), ["hand-over aws"]);
+    assert_eq!(reconciles(seeds("calico")), ["hand-over calico", "unshare calico"]);
+    assert_eq!(reconciles(seeds("own")), ["update own"]);
+    assert_eq!(reconciles(seeds("own").spec(json!({"seedRef": {"name": "other"}}))), NOTHING);
+    assert_eq!(reconciles(seeds("idle")), ["delete idle"]);
+    assert_eq!(reconciles(seeds("idle").required()), ["update idle"]);
+    assert_eq!(reconciles(shoots_installation("own")), ["share own"]);
+    assert_eq!(reconciles(shoots_installation("idle")), NOTHING);
+    assert_eq!(reconciles(shared("idle").required()), ["unshare idle"]);
+    assert_eq!(reconciles(shared("idle").terminating(HOLD)), NOTHING);
 }

@@ -23,9 +23,9 @@ fn pages_of(rule: &Rule) -> Stored {
     wanted.map(|(name, clusters)| (name.clone(), page(rule, &name, clusters.to_vec()))).collect()
 }
 
-/// Runs one pass in which the writes to `broken` fail, and checks after each step that no listed
+/// Runs one reconcile in which the writes to `broken` fail, and checks after each step that no listed
 /// cluster has dropped out. Returns the steps, as `2` for a write and `-2` for a deletion.
-fn pass(rule: &Rule, stored: &mut Stored, broken: &[usize]) -> Vec<String> {
+fn reconcile(rule: &Rule, stored: &mut Stored, broken: &[usize]) -> Vec<String> {
     let published = |stored: &Stored| -> HashSet<String> {
         let ours = stored.values().filter(|page| page.rule() == Some("web"));
         ours.flat_map(|page| page.clusters.clone()).collect()
@@ -58,7 +58,7 @@ fn pass(rule: &Rule, stored: &mut Stored, broken: &[usize]) -> Vec<String> {
 }
 
 fn steps(from: &Rule, to: &Rule, broken: &[usize]) -> Vec<String> {
-    pass(to, &mut pages_of(from), broken)
+    reconcile(to, &mut pages_of(from), broken)
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_failed_page_postpones_deletions_and_no_unrelated_page() {
 #[test]
 fn a_page_that_waits_for_a_failed_one_still_evicts() {
     let mut stored = pages_of(&listing(10..110));
-    assert_eq!(pass(&listing((0..50).chain(51..110)), &mut stored, &[2]), ["2", "1"]);
+    assert_eq!(reconcile(&listing((0..50).chain(51..110)), &mut stored, &[2]), ["2", "1"]);
     assert_eq!(stored["web-decision-1"].clusters, listing((10..50).chain(51..110)).decisions);
 }
 
@@ -124,8 +124,8 @@ fn adoption_replaces_an_earlier_rule_and_keeps_other_owners() {
 fn a_name_that_is_taken_is_never_written_and_only_its_release_queues_the_rule() {
     let other = object(Some("web"), json!([owned_by("Placement", "web", true)]));
     let mut stored = Stored::from([(other.name.clone(), Arc::new(other.clone()))]);
-    assert_eq!(pass(&listing(0..101), &mut stored, &[]), ["2"]);
-    assert_eq!(pass(&listing(0..0), &mut stored, &[]), ["-2"]);
+    assert_eq!(reconcile(&listing(0..101), &mut stored, &[]), ["2"]);
+    assert_eq!(reconcile(&listing(0..0), &mut stored, &[]), ["-2"]);
     assert_eq!(triggers::page(&other.name, [Some(&other), Some(&other)]), [].into());
     assert_eq!(triggers::page(&other.name, [Some(&other), None]), ["web"].into());
 }
@@ -145,9 +145,9 @@ proptest! {
     ) {
         let [first, second, third] = lists.map(listing);
         let mut stored = pages_of(&first);
-        pass(&second, &mut stored, &broken);
-        pass(&third, &mut stored, &[]);
+        reconcile(&second, &mut stored, &broken);
+        reconcile(&third, &mut stored, &[]);
         prop_assert_eq!(&stored, &pages_of(&third));
-        prop_assert!(pass(&third, &mut stored, &[]).is_empty());
+        prop_assert!(reconcile(&third, &mut stored, &[]).is_empty());
     }
 }

@@ -76,7 +76,7 @@ impl World {
         Inputs { clusters: self.clusters.values().flatten().cloned().collect(), reach, policies }
     }
 
-    fn pass(&self, rule: &mut Rule) {
+    fn reconcile(&self, rule: &mut Rule) {
         rule.decisions = schedule(rule, &self.inputs(rule)).unwrap().clusters;
     }
 }
@@ -180,9 +180,9 @@ proptest! {
     #[test]
     fn a_second_pass_changes_nothing(mut rule in any_rule(), events in any_world()) {
         let world = World::after(&events, &rule);
-        world.pass(&mut rule);
+        world.reconcile(&mut rule);
         let first = rule.decisions.clone();
-        world.pass(&mut rule);
+        world.reconcile(&mut rule);
         prop_assert_eq!(first, rule.decisions);
     }
 
@@ -193,34 +193,34 @@ proptest! {
         events in any_world().prop_shuffle(),
     ) {
         let mut world = World::after(&before, &rule);
-        world.pass(&mut rule);
+        world.reconcile(&mut rule);
         for event in &events {
             let (stored, queued) = (rule.decisions.clone(), world.apply(event, &rule));
-            world.pass(&mut rule);
+            world.reconcile(&mut rule);
             prop_assert!(queued || stored == rule.decisions, "{event:?} was missed");
         }
     }
 
     /// Incumbency is history by design: it settles who gets a scarce place, and who stays without a
-    /// verdict. Other rules forget the passes that ran in between.
+    /// verdict. Other rules forget the reconciles that ran in between.
     #[test]
     fn the_order_of_events_does_not_matter(
         mut rule in any_rule(),
         before in any_world(),
         (one, other) in any_two_orders(),
     ) {
-        World::after(&before, &rule).pass(&mut rule);
+        World::after(&before, &rule).reconcile(&mut rule);
         let has_memory = rule.replicas.is_some() || !rule.policies.is_empty();
         let outcome = |events: &[Event]| {
             let (mut world, mut rule, mut queued) = (World::after(&before, &rule), rule.clone(), false);
             for event in events {
                 queued |= world.apply(event, &rule);
                 if !has_memory && std::mem::take(&mut queued) {
-                    world.pass(&mut rule);
+                    world.reconcile(&mut rule);
                 }
             }
             if queued {
-                world.pass(&mut rule);
+                world.reconcile(&mut rule);
             }
             rule.decisions
         };

@@ -5,11 +5,11 @@ use levee_sandbox::{Proxy, Requests, Sandbox, kubelet, until};
 use serde_json::{Value, json};
 
 use super::{drains::drain_waits_and_then_finishes, world::*};
-use crate::support::{LEVEE, conformance_dir};
+use crate::support::{LEVEE, conformance};
 
 /// The upstream CRD if it is at hand, and otherwise one that prunes the same fields.
 fn crd(version: &str) -> String {
-    if let Some(dir) = conformance_dir() {
+    if let Some(dir) = conformance::dir() {
         let file = format!("upstream-crds/budgets/{version}/policy.kruise.io_podunavailablebudgets.yaml");
         return std::fs::read_to_string(dir.join(file)).unwrap();
     }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
     time::{Duration, Instant},
 };
 
@@ -13,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::world::{RUN, World, fits, text};
-use crate::support::conformance_dir;
+use crate::support::conformance;
 
 #[derive(Deserialize)]
 struct Case {
@@ -76,19 +75,11 @@ struct Expectation {
 }
 
 #[tokio::test]
+#[ignore = "needs LEVEE_CONFORMANCE_DIR"]
 async fn every_case_passes_on_the_upstream_crds() -> Result<()> {
-    let Some(dir) = conformance_dir() else { return Ok(()) };
-    let sandbox = Sandbox::builder().api_only().start().await?;
-    for file in fs::read_dir(dir.join("upstream-crds/chaos"))? {
-        let path = file?.path();
-        if path.extension().is_some_and(|extension| extension == "yaml") {
-            sandbox.apply(&fs::read_to_string(path)?).await?;
-        }
-    }
-    let options = serde_saphyr::options! { strict_booleans: true };
-    let source = fs::read_to_string(dir.join("cases/chaos.yaml"))?;
-    let cases: Vec<Value> = serde_saphyr::from_str_with_options(&source, options)?;
-    assert!(!cases.is_empty());
+    let (cases, sandbox) =
+        (conformance::cases::<Value>("chaos"), Sandbox::builder().api_only().start().await?);
+    conformance::install_crds(&sandbox, "chaos").await?;
     let outcomes = stream::iter(cases.iter().enumerate()).map(async |(index, case)| {
         let namespace = format!("case-{index}");
         let case: Case = serde_json::from_str(&case.to_string().replace("levee-system", &namespace))?;

@@ -43,8 +43,8 @@ async fn the_provider_beats_obeys_an_administrator_and_withdraws_on_shutdown() -
     world.expect(CONFIG, "unanswered", json!({"metadata": labelled, "status": status})).await?;
     let beat = world.get(PROVIDER, SELF).await?["status"].take();
     until("a heartbeat", async || Ok(world.get(PROVIDER, SELF).await?["status"] != beat)).await?;
-    let passes = [("controller", "chaos-target-requests"), ("result", "done")];
-    until("a pass", async || Ok(levee.metric("levee_passes_total", &passes).await? > 0.0)).await?;
+    let reconciles = [("controller", "chaos-target-requests"), ("result", "done")];
+    until("a reconcile", async || Ok(levee.metric("levee_passes_total", &reconciles).await? > 0.0)).await?;
     fits(&world.get(PROVIDER, SELF).await?, &json!({"spec": {"active": false}}))?;
     fits(&world.get(REQUEST, "ignored").await?, &json!({"metadata": {"labels": null}, "status": null}))?;
 

@@ -174,9 +174,11 @@ async fn nothing_is_launched_for_a_run_that_is_being_deleted_or_is_too_large() -
             .ends_with("1001 clusters, and the limit is 1000")
     );
     world.expect(RUN, "doomed", json!({"status": {"phase": "Pending"}})).await?;
-    let passes = [("controller", "chaos-runs"), ("result", "done")];
-    until("two passes over each", async || Ok(levee.metric("levee_passes_total", &passes).await? >= 4.0))
-        .await?;
+    let reconciles = [("controller", "chaos-runs"), ("result", "done")];
+    until("two reconciles over each", async || {
+        Ok(levee.metric("levee_passes_total", &reconciles).await? >= 4.0)
+    })
+    .await?;
     assert_eq!(world.pods_created().await?, 0);
     Ok(())
 }
@@ -197,8 +199,8 @@ async fn a_finished_run_is_neither_read_nor_written() -> Result<()> {
     let calls = || world.proxy.count(Requests::any().path("/krknscenarioruns/r1"));
     let before = calls();
     world.restart(&mut levee).await?;
-    let passes = [("controller", "chaos-runs")];
-    until("a pass", async || Ok(levee.metric("levee_passes_total", &passes).await? > 0.0)).await?;
+    let reconciles = [("controller", "chaos-runs")];
+    until("a reconcile", async || Ok(levee.metric("levee_passes_total", &reconciles).await? > 0.0)).await?;
     assert_eq!((calls(), world.pods_created().await?), (before, 1));
     Ok(())
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::support::{LEVEE, event_notes};
+use crate::support::{LEVEE, event_notes, rights};
 
 pub const RUN: &str = "KrknScenarioRun";
 pub const REQUEST: &str = "KrknTargetRequest";
@@ -34,25 +34,6 @@ async fn new_cluster() -> Result<Sandbox> {
     Ok(sandbox)
 }
 
-/// The RBAC rules that levee says it lacks when it has none. All must be namespaced.
-async fn rules(sandbox: &Sandbox) -> Result<Vec<Value>> {
-    let nobody = sandbox.service_account_kubeconfig("default", "nobody").await?;
-    let levee = Levee::builder(sandbox, LEVEE).controllers("chaos").kubeconfig(nobody).spawn().await?;
-    ensure!(!levee.wait().await.success());
-    let log = levee.log();
-    let rule = |line: &str| -> Result<Value> {
-        let line = line.trim().strip_suffix(", in namespace levee-system").context("not namespaced")?;
-        let (verbs, what) = line.split_once(" on ").context("no resource")?;
-        let (what, subresource) = what.split_at(what.find('/').unwrap_or(what.len()));
-        let what = what.split(' ').next().unwrap_or(what);
-        let (plural, group) = what.split_once('.').unwrap_or((what, ""));
-        let verbs: Vec<_> = verbs.split(", ").collect();
-        Ok(json!({"apiGroups": [group], "resources": [format!("{plural}{subresource}")], "verbs": verbs}))
-    };
-    let lines = log.lines().filter(|line| line.starts_with("  "));
-    lines.map(|line| rule(line).with_context(|| line.to_owned())).collect::<Result<_>>()
-}
-
 pub struct World {
     pub sandbox: Sandbox,
     pub client: Client,
@@ -71,21 +52,17 @@ impl World {
     }
 
     pub async fn within(sandbox: &Sandbox, namespace: &str) -> Result<Self> {
-        static RULES: OnceCell<Vec<Value>> = OnceCell::const_new();
-        let rules = RULES.get_or_try_init(|| rules(sandbox)).await?;
-        let (home, rbac) = (format!("{namespace}-home"), "rbac.authorization.k8s.io");
-        let object =
-            |kind| json!({"apiVersion": format!("{rbac}/v1"), "kind": kind, "metadata": {"name": "levee"}});
-        let role = merged(object("Role"), json!({"rules": rules}));
-        let binding = json!({
-            "roleRef": {"apiGroup": rbac, "kind": "Role", "name": "levee"},
-            "subjects": [{"kind": "ServiceAccount", "name": "levee", "namespace": home}],
-        });
-        let manifests = format!("{role}\n---\n{}", merged(object("RoleBinding"), binding));
+        static ASKED: OnceCell<Vec<(Option<String>, Value)>> = OnceCell::const_new();
+        let asked = ASKED.get_or_try_init(|| rights::asked_for(sandbox, "chaos")).await?;
+        ensure!(
+            asked.iter().all(|(namespace, _)| namespace.is_some()),
+            "some right is cluster-wide: {asked:?}"
+        );
+        let (rules, home) = (Vec::from_iter(asked.iter().map(|(_, rule)| rule)), format!("{namespace}-home"));
         let account = sandbox.client_as(&format!("system:serviceaccount:{home}:levee"), &[]);
         for namespace in [namespace, &home] {
             sandbox.create_namespace(namespace).await?;
-            sandbox.apply_in(namespace, &manifests).await?;
+            rights::grant(sandbox, &home, Some(namespace), &rules).await?;
             let pods = Api::<Pod>::namespaced(account.clone(), namespace);
             until("the role to take effect", async || Ok(pods.list(&Default::default()).await.is_ok()))
                 .await?;
@@ -105,9 +82,7 @@ impl World {
     /// The Lease is in another namespace, so that every write to this one is the controllers'.
     pub async fn levee(&self) -> Result<LeveeBuilder> {
         let home = format!("{}-home", self.namespace);
-        let token = self.sandbox.service_account_token(&home, "levee").await?;
-        let kubeconfig = self.sandbox.kubeconfig_for(&token, Some(&self.proxy.url()))?;
-        let levee = Levee::builder(&self.sandbox, LEVEE).controllers("chaos").kubeconfig(kubeconfig);
+        let levee = rights::confined(&self.sandbox, &self.proxy, &home, "chaos").await?;
         Ok(levee
             .namespace(&home)
             .args(["--chaos-namespace", &self.namespace])
@@ -125,9 +100,7 @@ impl World {
     pub async fn restart(&self, levee: &mut Levee) -> Result<()> {
         levee.kill();
         let before = registrations(levee);
-        let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{}-home/leases/levee", self.namespace);
-        self.call("DELETE", &lease, &json!({})).await?;
-        levee.restart().await?;
+        levee.fail_over().await?;
         until("levee to register again", async || Ok(registrations(levee) > before)).await
     }
 

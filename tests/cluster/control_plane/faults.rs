@@ -2,10 +2,7 @@
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use k8s_openapi::{
-    api::{coordination::v1::Lease, core::v1::Secret},
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::Api;
 use levee_sandbox::{
     Proxy, Requests,
@@ -58,10 +55,7 @@ async fn a_kill_at_any_step_neither_repeats_nor_loses_a_rollout() -> Result<()> 
     drop(faults);
     let actions = unattended.play().await?;
     subjects.extend([(unattended, actions), (rig.plane("unseen", AB, ABC).await?, 0)]);
-    // Spares the wait for the dead leader's Lease.
-    Api::<Lease>::namespaced(rig.client.clone(), "levee-system").delete("levee", &Default::default()).await?;
-    levee.restart().await?;
-
+    levee.fail_over().await?;
     let finish = async |(subject, actions): &(Subject, usize)| {
         until("the rollout to start", async || Ok(subject.rollouts().await? > 0)).await?;
         assert_eq!(actions + subject.play().await?, ACTIONS, "{}", subject.name);
@@ -93,31 +87,15 @@ async fn a_kill_at_any_step_neither_repeats_nor_loses_a_rollout() -> Result<()> 
     Ok(())
 }
 
-const ROLE: &str = "
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: levee}
-rules:
-- {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get, list, watch]}
-- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, watch]}
-- {apiGroups: [controlplane.cluster.x-k8s.io], resources: [kubeadmcontrolplanes], verbs: [list, watch, patch]}
-- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
-- {apiGroups: ['', coordination.k8s.io, admissionregistration.k8s.io], verbs: ['*'],
-   resources: [secrets, leases, mutatingwebhookconfigurations]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: levee}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: levee}
-subjects: [{kind: ServiceAccount, namespace: default, name: levee}]
-";
-
 #[tokio::test]
 async fn levee_follows_cluster_api_as_it_comes_and_goes_and_works_around_malformed_objects() -> Result<()> {
     let mut rig = Rig::bare(Version::V1beta2).await?;
-    rig.sandbox.apply(ROLE).await?;
-    let secrets = Api::<Secret>::all(rig.sandbox.client_as("system:serviceaccount:default:levee", &[]));
-    until("the role to take effect", async || Ok(secrets.list(&Default::default()).await.is_ok())).await?;
+    // levee asks for no right to an API that is not installed.
+    rig.sandbox.apply(include_str!("../../../manifests/base/rbac/control-plane.yaml")).await?;
+    let binding =
+        "create clusterrolebinding capi --clusterrole=levee-control-plane --serviceaccount=default:levee";
+    rig.sandbox.kubectl_ok(binding.split(' ')).await?;
+    crate::support::rights::grant_all(&rig.sandbox, "control-plane").await?;
     let account = rig.sandbox.service_account_kubeconfig("default", "levee").await?;
     let levee = rig.levee(&["settle=0", "max-active=0"]).kubeconfig(account).start().await?;
     let waits = || levee.log().matches("not installed; waiting").count();

@@ -19,7 +19,7 @@ use super::rig::*;
 
 const CLUSTERS: usize = 200;
 const MAX_ACTIVE: usize = 3;
-/// The player lists a namespace's Machines in each pass, so it is quicker with few in each.
+/// The player lists a namespace's Machines in each reconcile, so it is quicker with few in each.
 const NAMESPACES: usize = 50;
 
 #[tokio::test]

@@ -1,7 +1,6 @@
 //! A sandbox with Cluster API's kinds, and what the scenarios ask of it.
 
 use std::{
-    fs,
     ops::Deref,
     sync::atomic::{AtomicUsize, Ordering},
 };
@@ -19,7 +18,7 @@ use levee_sandbox::{
 };
 use serde_json::{Value, json};
 
-use crate::support::{LEVEE, conformance_dir, event_notes};
+use crate::support::{LEVEE, conformance, event_notes};
 
 pub const KCP: Kind = Kind::KubeadmControlPlane;
 pub const STATE: &str = "levee.dev/rollout-state";
@@ -52,10 +51,9 @@ impl Rig {
 
     /// With Cluster API's own CRDs, if they are at hand.
     pub async fn faithful(version: Version) -> Result<Self> {
-        let Some(dir) = conformance_dir() else { return Self::minimal(version).await };
         let rig = Self::bare(version).await?;
-        for file in fs::read_dir(dir.join("upstream-crds/control-plane").join(version.name()))? {
-            rig.sandbox.apply(&fs::read_to_string(file?.path())?).await?;
+        if !conformance::install_crds(&rig.sandbox, &format!("control-plane/{}", version.name())).await? {
+            capi::install_crds(&rig.sandbox, version).await?;
         }
         Ok(rig)
     }
@@ -72,7 +70,7 @@ impl Rig {
     }
 
     /// Returns once levee has judged everything that was written before the call, and has published its
-    /// Events. Watches, passes and Events keep their order, so a control plane made now comes last.
+    /// Events. Watches, reconciles and Events keep their order, so a control plane made now comes last.
     pub async fn barrier(&self, levee: &Levee) -> Result<()> {
         for _ in 0..2 {
             // The first may arrive within levee's initial lists, which are in name order.

@@ -1,6 +1,6 @@
 //! Control planes that stand still, each judged by the running binary.
 
-use std::{collections::BTreeMap, fs};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use futures::future::{join_all, try_join_all};
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::rig::*;
-use crate::support::conformance_dir;
+use crate::support::conformance;
 
 #[tokio::test]
 async fn each_v1beta2_control_plane_gets_its_verdict() -> Result<()> {
@@ -90,12 +90,7 @@ impl Object {
 
 async fn judge_all(version: Version) -> Result<()> {
     let mut cases: Vec<Case> = serde_saphyr::from_str(include_str!("verdicts.yaml"))?;
-    if let Some(dir) = conformance_dir() {
-        let more: Vec<Case> =
-            serde_saphyr::from_str(&fs::read_to_string(dir.join("cases/control-plane.yaml"))?)?;
-        ensure!(!more.is_empty());
-        cases.extend(more);
-    }
+    cases.extend(conformance::dir().into_iter().flat_map(|_| conformance::cases("control-plane")));
     let rig = Rig::faithful(version).await?;
 
     // Cases share a levee if they need the same flags and the same fleet around them.

@@ -7,10 +7,10 @@ use serde_json::{Map, Value, json};
 
 use super::{
     fixtures::seed,
-    garden::{Garden, logged, passes, writes},
+    garden::{Garden, logged, reconciles, writes},
     objects::{INSTALLATION, name, text},
 };
-use crate::support::conformance_dir;
+use crate::support::conformance;
 
 #[derive(Deserialize)]
 struct Case {
@@ -178,10 +178,10 @@ async fn run(Case { name: case, given, expect }: Case) {
     expect.check(&garden, &uids).await.context(case.clone()).unwrap();
     for seed in garden.list("Seed").await {
         let failing = expect.failing.iter().find(|failing| failing.seed == name(&seed));
-        assert_eq!(passes(&levee, name(&seed))[0], failing.is_none(), "{case}: {}", name(&seed));
+        assert_eq!(reconciles(&levee, name(&seed))[0], failing.is_none(), "{case}: {}", name(&seed));
         if let Some(Failing { seed, about }) = failing {
             let says_why = |line: &Value| line["key"] == *seed && text(&line["error"]).contains(about);
-            until(about, async || Ok(logged(&levee, "pass failed; retrying").iter().any(says_why)))
+            until(about, async || Ok(logged(&levee, "reconcile failed; retrying").iter().any(says_why)))
                 .await
                 .unwrap();
         }
@@ -190,13 +190,9 @@ async fn run(Case { name: case, given, expect }: Case) {
 }
 
 #[tokio::test]
+#[ignore = "needs LEVEE_CONFORMANCE_DIR"]
 async fn every_conformance_case_settles_as_expected() {
-    let Some(dir) = conformance_dir() else { return };
-    let text = std::fs::read_to_string(dir.join("cases/extensions.yaml")).unwrap();
-    let options = serde_saphyr::options! { strict_booleans: true };
-    let cases: Vec<Value> = serde_saphyr::from_str_with_options(&text, options).unwrap();
-    assert!(!cases.is_empty());
-    for case in cases {
+    for case in conformance::cases::<Value>("extensions") {
         run(serde_json::from_value(case).unwrap()).await;
     }
 }

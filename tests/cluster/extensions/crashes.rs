@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{
     fixtures::*,
-    garden::{Garden, passes, writes},
+    garden::{Garden, reconciles, writes},
 };
 
 fn creates() -> Requests {
@@ -60,7 +60,7 @@ async fn a_deposed_leaders_late_create_makes_no_duplicate() {
     old.signal(Signal::Cont).unwrap();
     until("the old leader to learn it", async || Ok(!old.is_leader().await?)).await.unwrap();
 
-    // The next change of leader is an orderly one, and comes in the middle of a pass too.
+    // The next change of leader is an orderly one, and comes in the middle of a reconcile too.
     let late = garden.proxy.hold_requests(creates().times(1));
     garden.add(&by_policy("always", "Always")).await;
     late.wait_hit().await.unwrap();
@@ -79,9 +79,11 @@ async fn a_lost_reply_and_a_lagging_watch_cause_no_second_create() {
     let lost = garden.proxy.drop_replies(creates());
     let levee = garden.start().await;
     lost.wait_hit().await.unwrap();
-    until("a sound pass", async || Ok(passes(&levee, "a").windows(2).any(|two| two == [false, true])))
-        .await
-        .unwrap();
+    until("a sound reconcile", async || {
+        Ok(reconciles(&levee, "a").windows(2).any(|two| two == [false, true]))
+    })
+    .await
+    .unwrap();
     assert_eq!(garden.on("a").await, ["aws"]);
     assert_eq!(garden.proxy.count(creates()), 1);
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     fixtures::*,
-    garden::{Garden, passes, writes},
+    garden::{Garden, reconciles, writes},
     objects::name,
 };
 
@@ -33,7 +33,7 @@ async fn a_deleted_seed_says_what_holds_it_and_goes_after_its_last_installation(
 
     let levee = garden.settle(levee).await;
     garden.edit(&doomed, json!({"status": {"note": "any update counts now"}})).await;
-    until("another pass", async || Ok(passes(&levee, "a").len() > 1)).await.unwrap();
+    until("another reconcile", async || Ok(reconciles(&levee, "a").len() > 1)).await.unwrap();
 
     garden.delete(&backups).await;
     garden.edit(&aws, required("False")).await;
@@ -61,7 +61,7 @@ async fn a_deleted_registration_says_what_holds_it_and_goes_with_its_last_instal
     garden.expect_event(&old, "DeletionHeld", "on Seed a: Seed a needs ControlPlane/aws").await;
     garden.expect_event(&old, "DeletionHeld", "aws-on-gone on no existing Seed").await;
 
-    // Its pass is not retried, so only the deletions can bring the one that lets it go.
+    // Its reconcile is not retried, so only the deletions can bring the one that lets it go.
     garden.delete(&installed).await;
     garden.delete(&orphan).await;
     garden.expect_gone(&old).await;
@@ -78,7 +78,7 @@ async fn a_registration_outlives_an_installation_that_is_still_on_its_way() {
     garden.add(&late).await;
     create.wait_hit().await.unwrap();
     garden.delete(&late).await;
-    // A later registration gets its finalizer, so the pass over the deleted one has begun.
+    // A later registration gets its finalizer, so the reconcile over the deleted one has begun.
     garden.add(&registration("probe", &[])).await;
     until("the probe's finalizer", async || Ok(garden.proxy.count(writes().path("/probe")) > 0))
         .await

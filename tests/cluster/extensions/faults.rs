@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     fixtures::*,
-    garden::{Garden, logged, passes, writes},
+    garden::{Garden, logged, reconciles, writes},
     objects::name,
 };
 use crate::support::LEVEE;
@@ -66,7 +66,7 @@ async fn a_failed_write_stops_the_removals_but_not_the_other_installs() {
     garden.expect_event(&seed("a"), "WriteFailed", "cannot patch ControllerInstallation aws-on-a").await;
     garden.expect("a", &["aws", "idle", "later"]).await;
     let hits = refusal.hits();
-    until("two more passes", async || Ok(refusal.hits() > hits + 1)).await.unwrap();
+    until("two more reconciles", async || Ok(refusal.hits() > hits + 1)).await.unwrap();
     assert_eq!(garden.on("a").await, ["aws", "idle", "later"]);
     refusal.release();
     garden.expect("a", &["aws", "later"]).await;
@@ -103,10 +103,12 @@ async fn nothing_is_removed_on_the_word_of_a_silent_watch() {
     until("the watch to grow old", async || Ok(age().await? > 3.0)).await.unwrap();
     garden.edit(&calico, required("False")).await;
     garden.expect_event(&seed("a"), "StaleWatch", "may be out of date").await;
-    let earlier = passes(&levee, "a").len();
+    let earlier = reconciles(&levee, "a").len();
     silence.release();
     relist.release();
-    until("a sound pass", async || Ok(passes(&levee, "a")[earlier..].contains(&true))).await.unwrap();
+    until("a sound reconcile", async || Ok(reconciles(&levee, "a")[earlier..].contains(&true)))
+        .await
+        .unwrap();
     assert_eq!(garden.proxy.count(Requests::any().method("DELETE")), 0);
 }
 

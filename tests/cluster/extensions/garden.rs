@@ -14,39 +14,9 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::objects::{INSTALLATION, Objects, name, text};
-use crate::support::{LEVEE, event_notes};
+use crate::support::{LEVEE, event_notes, rights};
 
 static CLUSTER: Mutex<Option<Sandbox>> = Mutex::const_new(None);
-
-const RBAC: &str = "
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: levee}
-rules:
-  - {apiGroups: [core.gardener.cloud], resources: [shoots, backupbuckets, backupentries, controllerdeployments], verbs: [list, watch]}
-  - {apiGroups: [core.gardener.cloud], resources: [seeds, controllerregistrations], verbs: [list, watch, patch]}
-  - {apiGroups: [core.gardener.cloud], resources: [controllerinstallations], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [''], resources: [secrets], verbs: [list, watch]}
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, update]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {name: levee, namespace: garden}
-rules: [{apiGroups: [''], resources: [configmaps], verbs: [list, watch]}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: levee}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: levee}
-subjects: [{kind: ServiceAccount, name: levee, namespace: default}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {name: levee, namespace: garden}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: levee}
-subjects: [{kind: ServiceAccount, name: levee, namespace: default}]
-";
 
 pub struct Garden {
     objects: Objects,
@@ -83,8 +53,8 @@ impl Garden {
         if turn.is_none() {
             let sandbox = Sandbox::builder().api_only().start().await.unwrap();
             sandbox.create_namespace("garden").await.unwrap();
-            sandbox.apply(RBAC).await.unwrap();
             install_crds(&sandbox, LEVEE, "extensions").await.unwrap();
+            rights::grant_all(&sandbox, "extensions").await.unwrap();
             *turn = Some(sandbox);
         }
         let sandbox = turn.clone().unwrap();
@@ -137,9 +107,7 @@ impl Garden {
     }
 
     pub async fn replica(&self) -> LeveeBuilder {
-        let token = self.sandbox.service_account_token("default", "levee").await.unwrap();
-        let kubeconfig = self.sandbox.kubeconfig_for(&token, Some(&self.proxy.url())).unwrap();
-        let levee = Levee::builder(&self.sandbox, LEVEE).controllers("extensions").kubeconfig(kubeconfig);
+        let levee = rights::confined(&self.sandbox, &self.proxy, "default", "extensions").await.unwrap();
         levee.env("RUST_LOG", "info,levee::extensions=debug").args(["--log-format", "json"])
     }
 
@@ -155,16 +123,18 @@ impl Garden {
         self.replica().await.start().await.unwrap()
     }
 
-    /// Replaces levee until a new one looks at every Seed and writes nothing. That leaves no pass
+    /// Replaces levee until a new one looks at every Seed and writes nothing. That leaves no reconcile
     /// pending, so any later one has a cause.
     pub async fn settle(&self, mut levee: Levee) -> Levee {
-        // The old one may have been cut short, and a hand-over takes two passes.
+        // The old one may have been cut short, and a hand-over takes two reconciles.
         for _ in 0..4 {
             drop(levee);
             let written = self.proxy.count(writes());
             levee = self.start().await;
             for seed in self.list("Seed").await {
-                until("a first pass", async || Ok(!passes(&levee, name(&seed)).is_empty())).await.unwrap();
+                until("a first reconcile", async || Ok(!reconciles(&levee, name(&seed)).is_empty()))
+                    .await
+                    .unwrap();
             }
             if self.proxy.count(writes()) == written {
                 return levee;
@@ -257,9 +227,9 @@ pub fn logged(levee: &Levee, message: &str) -> Vec<Value> {
         .collect()
 }
 
-/// Whether each of the passes over `seed` so far succeeded.
-pub fn passes(levee: &Levee, seed: &str) -> Vec<bool> {
-    logged(levee, "pass ended")
+/// Whether each of the reconciles over `seed` so far succeeded.
+pub fn reconciles(levee: &Levee, seed: &str) -> Vec<bool> {
+    logged(levee, "reconcile ended")
         .iter()
         .filter(|line| line["seed"] == seed)
         .map(|line| line["ok"] == true)

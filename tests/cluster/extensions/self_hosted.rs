@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     fixtures::*,
-    garden::{Garden, passes, writes},
+    garden::{Garden, reconciles, writes},
 };
 
 fn extensions(types: &[&str]) -> Value {
@@ -35,7 +35,7 @@ async fn a_seed_waits_for_its_shoot_shares_with_it_and_hands_over_to_it() {
 
     garden.edit(&shoot, extensions(&["both"])).await;
     garden.installation("both", "root", |it| !is_seed_owned(it)).await;
-    // Only `Required` keeps it on the Seed, which ends with the hand-over: that needs a second pass.
+    // Only `Required` keeps it on the Seed, which ends with the hand-over: that needs a second reconcile.
     let moved = garden.installation("moved", "root", is_seed_owned).await;
     garden.edit(&moved, required("True")).await;
     garden.edit(&root, extensions(&["both"])).await;
@@ -64,7 +64,7 @@ async fn what_only_the_seed_needs_follows_the_shoots_spec_and_stays_while_requir
     garden.edit(&shoot, json!({"status": {"note": "heartbeat"}})).await;
     garden.add(&seed("other")).await;
     garden.expect("other", &["aws"]).await;
-    assert_eq!(passes(&levee, "root").len(), 1);
+    assert_eq!(reconciles(&levee, "root").len(), 1);
     garden.expect_renewal(&shoot, json!({"spec": {"size": 2}}), "root", "shootRef").await;
 
     // A backup of the Shoot's is on no Seed, and still changes who needs its provider.

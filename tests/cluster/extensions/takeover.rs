@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     fixtures::*,
-    garden::{Garden, passes, writes},
+    garden::{Garden, reconciles, writes},
     objects::{INSTALLATION, name},
 };
 
@@ -31,7 +31,7 @@ async fn duplicates_are_reported_and_share_one_fate() {
 
     let written = garden.proxy.count(writes());
     let levee = garden.settle(levee).await;
-    assert_eq!(passes(&levee, "a"), [true]);
+    assert_eq!(reconciles(&levee, "a"), [true]);
     assert_eq!(garden.proxy.count(writes()), written);
 }
 

@@ -1,14 +1,14 @@
-//! Each kind of change brings a pass to the Seeds that it concerns, and to no other.
+//! Each kind of change brings a reconcile to the Seeds that it concerns, and to no other.
 
 use levee_sandbox::{Levee, proxy::Requests};
 use serde_json::{Value, json};
 
 use super::{
     fixtures::*,
-    garden::{Garden, passes},
+    garden::{Garden, reconciles},
 };
 
-/// The Seeds `a` and `b` with `aws` on each, and levee with no pass pending.
+/// The Seeds `a` and `b` with `aws` on each, and levee with no reconcile pending.
 async fn settled(others: &[Value]) -> (Garden, Levee) {
     let garden = Garden::with(&[seed("a"), seed("b")]).await;
     let guarded = |object: Value| match object["kind"] == "ControllerRegistration" {
@@ -42,8 +42,8 @@ async fn a_seeds_version_is_renewed_by_its_spec_and_metadata_but_not_by_its_stat
     garden.edit(&seed("a"), heartbeat()).await;
     garden.add(&seed("c")).await;
     garden.expect("c", &["aws"]).await;
-    assert_eq!(passes(&levee, "a").len(), 1);
-    // Nor does a pass that has another cause copy the heartbeat's version.
+    assert_eq!(reconciles(&levee, "a").len(), 1);
+    // Nor does a reconcile that has another cause copy the heartbeat's version.
     garden.add(&shoot("s", "a", "calico")).await;
     garden.expect("a", &["aws", "calico"]).await;
     assert_eq!(garden.installation("aws", "a", |_| true).await, before);
@@ -56,7 +56,7 @@ async fn a_seeds_version_is_renewed_by_its_spec_and_metadata_but_not_by_its_stat
         let renewed = garden.expect_renewal(&seed("a"), patch, "a", "seedRef").await;
         assert_eq!(renewed["metadata"]["labels"], before["metadata"]["labels"]);
     }
-    assert_eq!(passes(&levee, "b").len(), 1);
+    assert_eq!(reconciles(&levee, "b").len(), 1);
 }
 
 #[tokio::test]
@@ -93,7 +93,7 @@ async fn deployments_and_their_resources_count_only_while_something_refers_to_th
     garden.edit(&secret, touch("unused")).await;
     garden.add(&resource("ConfigMap", "token")).await;
     garden.expect_renewal(&seed("b"), touch("later"), "b", "seedRef").await;
-    assert_eq!(passes(&levee, "a").len(), 1);
+    assert_eq!(reconciles(&levee, "a").len(), 1);
 
     garden.expect_renewal(&chart, json!({"resources": chart["resources"]}), "a", "deploymentRef").await;
     garden.expect_renewal(&secret, touch("used"), "b", "resourceRefs/0").await;
@@ -181,7 +181,7 @@ async fn a_shoots_needs_concern_its_own_seed_and_its_heartbeat_concerns_none() {
     }
     garden.delete(&busy).await;
     garden.expect("a", &["aws"]).await;
-    assert_eq!(passes(&levee, "b").len(), 1);
+    assert_eq!(reconciles(&levee, "b").len(), 1);
 }
 
 #[tokio::test]
@@ -209,7 +209,7 @@ async fn an_installation_concerns_its_seed_when_it_comes_goes_drifts_or_stops_be
     garden.edit(&aws, heartbeat()).await;
     garden.edit(&held, required("False")).await;
     garden.expect("a", &["aws"]).await;
-    assert_eq!(passes(&levee, "b").len(), 1);
+    assert_eq!(reconciles(&levee, "b").len(), 1);
 
     let stray = installation("idle", "b");
     garden.add(&stray).await;
@@ -242,7 +242,7 @@ async fn domain_secrets_concern_their_seed_and_no_credentials_are_read() {
     let own = json!({"type": "own", "domain": "x.org", "credentialsRef": credentials});
     garden.edit(&seed("a"), spec(json!({"dns": {"internal": own}}))).await;
     garden.expect("a", &["aws", "own"]).await;
-    assert_eq!(passes(&levee, "b").len(), 1);
+    assert_eq!(reconciles(&levee, "b").len(), 1);
 
     // Both lists of Secrets together are smaller than the data of one Secret in either.
     const DATA: usize = 100_000;

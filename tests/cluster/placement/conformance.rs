@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{hub::Hub, objects::RULE};
-use crate::support::conformance_dir;
+use crate::support::conformance;
 
 #[derive(Deserialize)]
 struct Case {
@@ -20,12 +20,9 @@ struct Expected {
 }
 
 #[tokio::test]
+#[ignore = "needs LEVEE_CONFORMANCE_DIR"]
 async fn every_case_settles_on_its_expected_decisions() -> Result<()> {
-    let Some(dir) = conformance_dir() else { return Ok(()) };
-    let text = std::fs::read_to_string(dir.join("cases/placement.yaml"))?;
-    let options = serde_saphyr::options! { strict_booleans: true };
-    let cases: Vec<Case> = serde_saphyr::from_str_with_options(&text, options)?;
-    assert!(!cases.is_empty());
+    let cases = conformance::cases::<Case>("placement");
     let hub = Hub::take().await?;
     for case in &cases {
         run(&hub, case).await.with_context(|| format!("case {}", case.name))?;

@@ -34,7 +34,7 @@ async fn versions(hub: &Hub) -> Result<Vec<Option<String>>> {
     Ok(hub.pages("web").await?.iter().chain([&rule]).map(ResourceExt::resource_version).collect())
 }
 
-async fn passes(levee: &Levee) -> Result<f64> {
+async fn reconciles(levee: &Levee) -> Result<f64> {
     levee.metric("levee_passes_total", &[]).await
 }
 
@@ -50,7 +50,7 @@ async fn a_restart_writes_nothing_whichever_list_comes_last() -> Result<()> {
         held.wait_hit().await?;
         until("the other lists to end", async || Ok(hub.proxy.count(Requests::watches()) >= watches + 5))
             .await?;
-        until("a pass", async || Ok(passes(&levee).await? > 0.0)).await?;
+        until("a reconcile", async || Ok(reconciles(&levee).await? > 0.0)).await?;
         held.release();
         hub.catch_up().await?;
         assert_eq!((versions(&hub).await?, hub.writes("web")), before, "{late} came last");
@@ -60,10 +60,10 @@ async fn a_restart_writes_nothing_whichever_list_comes_last() -> Result<()> {
 }
 
 #[tokio::test]
-async fn losing_the_api_server_in_the_middle_of_a_pass_changes_nothing() -> Result<()> {
+async fn losing_the_api_server_in_the_middle_of_a_reconcile_changes_nothing() -> Result<()> {
     let (hub, levee) = settled().await?;
     let before = versions(&hub).await?;
-    // The pass is told that the cluster has left, and is cut off while it makes sure.
+    // The reconcile is told that the cluster has left, and is cut off while it makes sure.
     let stuck = hub.proxy.hold_requests(Requests::reads().path("/managedclusters/bonn"));
     hub.label("bonn", json!({"env": "dev"})).await?;
     stuck.wait_hit().await?;
@@ -71,7 +71,7 @@ async fn losing_the_api_server_in_the_middle_of_a_pass_changes_nothing() -> Resu
     hub.label("bonn", json!({"env": "prod"})).await?;
     hub.sandbox.stop_apiserver();
     stuck.release();
-    let failed = until("the pass to fail", async || Ok(levee.log().contains("pass failed"))).await;
+    let failed = until("the reconcile to fail", async || Ok(levee.log().contains("reconcile failed"))).await;
     hub.sandbox.start_apiserver().await?;
     failed?;
 

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::events::v1::Event;
 use kube::{
@@ -11,7 +11,7 @@ use kube::{
     api::{DynamicObject, ListParams, Patch},
 };
 use levee_sandbox::{
-    Levee, LeveeBuilder, Sandbox, eventually,
+    Levee, LeveeBuilder, Sandbox,
     levee::install_crds,
     proxy::{Proxy, Requests},
     until,
@@ -20,10 +20,11 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::objects::*;
-use crate::support::{LEVEE, conformance_dir, event_notes};
+use crate::support::{LEVEE, conformance, event_notes, rights};
 
 pub const RULE_LABEL: &str = "cluster.open-cluster-management.io/placementrule";
 pub const NONE: &[&str] = &[];
+const LOG: &str = "info,levee::placement=debug";
 /// On everything that a test creates, to tell its RBAC objects from the cluster's own.
 const MARK: &str = "made-by-test";
 
@@ -48,8 +49,8 @@ impl Hub {
             None => turn.insert(start_shared().await?).clone(),
         };
         let mut hub = Self { _turn: Some(turn), ..Self::of(sandbox)? };
-        let token = hub.sandbox.service_account_token("default", "levee").await?;
-        hub.levee = hub.levee.kubeconfig(hub.sandbox.kubeconfig_for(&token, Some(&hub.proxy.url()))?);
+        hub.levee =
+            rights::confined(&hub.sandbox, &hub.proxy, "default", "placement").await?.env("RUST_LOG", LOG);
         hub.empty().await?;
         Ok(hub)
     }
@@ -59,7 +60,7 @@ impl Hub {
         let levee = Levee::builder(&sandbox, LEVEE)
             .controllers("placement")
             .kubeconfig(proxy.kubeconfig())
-            .env("RUST_LOG", "info,levee::placement=debug");
+            .env("RUST_LOG", LOG);
         Ok(Self { client: sandbox.client(), sandbox, proxy, levee, _turn: None })
     }
 
@@ -159,7 +160,7 @@ impl Hub {
         .await
     }
 
-    /// Waits until levee has every cache, and has begun the passes for all earlier changes to rules
+    /// Waits until levee has every cache, and has begun the reconciles for all earlier changes to rules
     /// and pages: it then deletes the stray page of a rule that needs them all.
     pub async fn catch_up(&self) -> Result<()> {
         let name = unique("sentinel");
@@ -194,12 +195,12 @@ pub fn selecting(labels: Value) -> Value {
     json!({"clusterSelector": {"matchLabels": labels}})
 }
 
-/// Runs `cause`, and waits for two more passes with this result, so that a retry is among them.
+/// Runs `cause`, and waits for two more reconciles with this result, so that a retry is among them.
 pub async fn retried(levee: &Levee, result: &str, cause: impl Future<Output = Result<()>>) -> Result<()> {
     let count = async || levee.metric("levee_passes_total", &[("result", result)]).await;
     let before = count().await?;
     cause.await?;
-    until(&format!("passes to end as {result}"), async || Ok(count().await? >= before + 2.0)).await
+    until(&format!("reconciles to end as {result}"), async || Ok(count().await? >= before + 2.0)).await
 }
 
 pub fn unique(prefix: &str) -> String {
@@ -210,37 +211,9 @@ pub fn unique(prefix: &str) -> String {
 async fn start_shared() -> Result<Sandbox> {
     let strict = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
     let sandbox = Sandbox::builder().api_only().apiserver_arg(strict).start().await?;
-    if let Some(dir) = conformance_dir() {
-        for crd in ["placementrules", "placementdecisions", "managedclusters", "policies"] {
-            sandbox
-                .apply(&std::fs::read_to_string(dir.join(format!("upstream-crds/placement/{crd}.yaml")))?)
-                .await?;
-        }
-    } else {
+    if !conformance::install_crds(&sandbox, "placement").await? {
         install_crds(&sandbox, LEVEE, "placement").await?;
     }
-    grant_what_levee_asks_for(&sandbox).await?;
+    rights::grant_all(&sandbox, "placement").await?;
     Ok(sandbox)
-}
-
-/// Starts levee without rights, and makes a role of the lines with which it gives up.
-async fn grant_what_levee_asks_for(sandbox: &Sandbox) -> Result<()> {
-    let kubeconfig = sandbox.service_account_kubeconfig("default", "levee").await?;
-    let levee = Levee::builder(sandbox, LEVEE).controllers("placement").kubeconfig(kubeconfig);
-    let refused = levee.clone().spawn().await?;
-    eventually("levee to give up", async || Ok(refused.exit_status())).await?;
-    let entry = |line: &str| {
-        let (verbs, rest) = line.strip_prefix("  ")?.split_once(" on ")?;
-        let (plural, rest) = rest.split([' ', ',']).next()?.split_once('.')?;
-        let (group, subresource) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let verbs: Value = verbs.split(", ").collect();
-        Some(json!({"apiGroups": [group], "resources": [format!("{plural}{subresource}")], "verbs": verbs}))
-    };
-    let rules: Value = refused.log().lines().filter_map(entry).collect();
-    rules.get(0).with_context(|| format!("levee asks for nothing: {}", refused.log()))?;
-    let client = sandbox.client();
-    create(&client, object(ROLE, "levee", json!({"rules": rules}))).await?;
-    create(&client, binding("levee", "levee", "system:serviceaccount:default:levee")).await?;
-    // The authorizer learns of the binding through a watch.
-    eventually("levee to have its rights", async || levee.clone().start().await.map(Some)).await.map(drop)
 }

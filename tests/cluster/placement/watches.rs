@@ -1,4 +1,4 @@
-//! Every input causes a pass, and only for the rules that it concerns.
+//! Every input causes a reconcile, and only for the rules that it concerns.
 
 use std::collections::BTreeSet;
 
@@ -35,7 +35,7 @@ impl Watched {
         hub.catch_up().await
     }
 
-    /// Checks that `change` causes passes for these rules alone, and waits for their decisions.
+    /// Checks that `change` causes reconciles for these rules alone, and waits for their decisions.
     async fn wakes(
         &self,
         change: impl Future<Output = Result<()>>,
@@ -44,12 +44,12 @@ impl Watched {
         let earlier = self.levee.log().len();
         let woken = || -> BTreeSet<String> {
             let log = self.levee.log();
-            let rules = log[earlier..].lines().filter_map(|line| line.split_once(" pass rule=default/"));
+            let rules = log[earlier..].lines().filter_map(|line| line.split_once(" reconcile rule=default/"));
             rules.map(|(_, rule)| rule.to_owned()).filter(|rule| !rule.starts_with("sentinel")).collect()
         };
         let names: BTreeSet<String> = expected.iter().map(|(name, _)| (*name).to_owned()).collect();
         change.await?;
-        let all_woken = until("passes", async || Ok(woken().is_superset(&names))).await;
+        let all_woken = until("reconciles", async || Ok(woken().is_superset(&names))).await;
         all_woken.with_context(|| format!("{:?} woke, not {names:?}", woken()))?;
         for (name, clusters) in expected {
             self.hub.settles(name, clusters).await?;

@@ -74,21 +74,12 @@ struct Victim<'a> {
 }
 
 impl Victim<'_> {
-    /// Deleting the Lease spares the test the wait for it to expire.
-    async fn restart(&mut self) {
-        self.site.kubectl("delete lease levee -n levee-system", &[]).await;
-        self.levee.restart().await.unwrap();
-    }
-
     /// Kills levee while it waits for the reply to a write. Its successor is rid of `obstacle`.
     async fn dies_at(&mut self, step: Rule, obstacle: Option<Rule>) {
-        step.wait_hit().await.unwrap();
-        self.levee.kill();
-        drop((step, obstacle));
+        self.levee.die_at(step, obstacle).await.unwrap();
         let budgets = self.app.all_budgets().await;
         let is_reserved = |budget: &DynamicObject| reservations(&budget.data["status"]) == ["db-0"];
         assert!(budgets.iter().any(is_reserved), "no budget has the reservation: {budgets:?}");
-        self.restart().await;
         let dry_run = kube::api::DeleteParams::default().dry_run();
         assert!(self.app.pods().delete("db-1", &dry_run).await.is_err(), "a second pod could be deleted");
     }
@@ -129,7 +120,7 @@ impl Victim<'_> {
         self.levee.kill();
         app.edit_policy(setting("mode", "loud")).await;
         app.remove("pdb", "db").await;
-        self.restart().await;
+        self.levee.fail_over().await.unwrap();
         assert!(app.troubled("Invalid").await.contains("annotation levee.dev/mode"));
         let [after] = app.has(["db-pdb"]).await;
         assert_eq!((after.uid(), after.metadata.generation), (before.uid(), before.metadata.generation));
@@ -143,7 +134,7 @@ impl Victim<'_> {
         let older = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/b2db4bb/install/budgets.yaml");
         site.kubectl("apply -f", &[older]).await;
         self.levee.kill();
-        self.restart().await;
+        self.levee.fail_over().await.unwrap();
         let missing = r#"cannot list resource \"budgetpolicies\""#;
         until("the log to name the right", async || Ok(self.levee.log_tail(50).contains(missing)))
             .await

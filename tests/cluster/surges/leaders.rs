@@ -1,6 +1,6 @@
 //! Any leader can finish what another began, and an uninstall puts pods back.
 
-use levee_sandbox::{Levee, Requests, proxy::Rule};
+use levee_sandbox::{Levee, Requests};
 
 use super::*;
 use crate::{install::site::held_by, support::LEVEE};
@@ -18,20 +18,6 @@ struct Victim<'a> {
 }
 
 impl Victim<'_> {
-    /// Deleting the Lease spares the test the wait for it to expire.
-    async fn restart(&mut self) {
-        self.levee.kill();
-        self.site.kubectl("delete lease levee -n levee-system", &[]).await;
-        self.levee.restart().await.unwrap();
-    }
-
-    async fn dies_at(&mut self, step: Rule) {
-        step.wait_hit().await.unwrap();
-        self.levee.kill();
-        drop(step);
-        self.restart().await;
-    }
-
     async fn dies_at_each_step_of_a_surge(&mut self, proxy: &Proxy) {
         let (app, pods) = Scene::shut(&self.site.sandbox, "killed", 1, json!({})).await;
         let pod = &pods[0];
@@ -43,14 +29,14 @@ impl Victim<'_> {
         let (before, after) = (proxy.fail(write("?").times(1), 503), proxy.hold_replies(write("?")));
         let record = proxy.hold_replies(write("/status"));
         refused(app.evict(pod).await, 429, STARTS_FIRST);
-        self.dies_at(record).await;
-        self.dies_at(before).await;
-        self.dies_at(after).await;
+        self.levee.die_at(record, None).await.unwrap();
+        self.levee.die_at(before, None).await.unwrap();
+        self.levee.die_at(after, None).await.unwrap();
         app.has(2, 1).await;
 
         let reattach = proxy.hold_replies(write("?"));
         app.node_is("uncordon").await;
-        self.dies_at(reattach).await;
+        self.levee.die_at(reattach, None).await.unwrap();
         assert_eq!(app.has(1, 0).await, pods);
 
         app.node_is("cordon").await;
@@ -59,7 +45,7 @@ impl Victim<'_> {
         until("a second surge", is_detached).await.unwrap();
         let eviction = proxy.fail(write("/eviction"), 503);
         app.release_replacements();
-        self.dies_at(eviction).await;
+        self.levee.die_at(eviction, None).await.unwrap();
         app.has_moved(pod).await;
     }
 
@@ -71,10 +57,10 @@ impl Victim<'_> {
             deadlines::backdate(&app, pod).await;
         }
         // This replica saw the cordon begin just now. The next has only the pods to go by.
-        self.restart().await;
+        self.levee.fail_over().await.unwrap();
         app.evict_patiently("web-0").await;
         assert_eq!(self.levee.metric("levee_budget_forced_total", &[]).await.unwrap(), 1.0);
-        self.restart().await;
+        self.levee.fail_over().await.unwrap();
         held_by("Its deadline lets the pod go within 60 min", &app, "web-1").await;
         app.ask("status").await.says(&["deadline=1h", "pod web-0 let go by the deadline"]);
         app.release_replacements();

@@ -151,7 +151,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, controller: placement}
             exp_annotations:
-              summary: Passes of the placement controller keep failing.
+              summary: Reconciles of the placement controller keep failing.
   - interval: 1m
     input_series:
       - {series: 'levee_passes_total{controller="extensions", result="conflict"}', values: 0+9x200}

@@ -62,7 +62,7 @@ spec:
           for: 30m
           labels: {severity: warning}
           annotations:
-            summary: Passes of the {{ $labels.controller }} controller keep failing.
+            summary: Reconciles of the {{ $labels.controller }} controller keep failing.
     - name: levee-budgets
       rules:
         - alert: LeveeViewStale

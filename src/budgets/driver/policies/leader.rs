@@ -24,11 +24,12 @@ use crate::{
     runtime::{
         client::found,
         meta::{Key, MetaOnly},
-        queue::Next,
+        queue::{Lane, Next},
     },
 };
 
-const NAMESPACES_AT_ONCE: usize = 4;
+const PLANS: Lane = Lane { name: "policies", concurrency: 4 };
+const STATUSES: Lane = Lane { name: "policy-status", concurrency: 1 };
 const WRITES_AT_ONCE: usize = 4;
 /// A plan goes stale, so after this many steps a new one is made.
 const STEPS_PER_PLAN: usize = 200;
@@ -65,8 +66,8 @@ pub async fn lead(driver: Arc<Driver>, skipped: BTreeSet<String>) -> Result<()> 
         work.plans.push(Scope::Cluster);
     }
     tokio::join!(
-        work.plans.run(&driver.context, "policies", NAMESPACES_AT_ONCE, |scope| leader.reconcile(scope)),
-        work.statuses.run(&driver.context, "policy-status", 1, |name| leader.write_status(name)),
+        work.plans.run(&driver.context, async {}, |_| PLANS, |scope| leader.reconcile(scope)),
+        work.statuses.run(&driver.context, async {}, |_| STATUSES, |name| leader.write_status(name)),
     );
     Ok(())
 }

@@ -10,7 +10,7 @@ use super::{
 
 /// The lists may hold more than the Seed's own objects; the rules pick theirs.
 #[derive(Debug)]
-pub struct View {
+pub struct Observed {
     pub seed: Arc<Seed>,
     pub shoots: Vec<Arc<Shoot>>,
     pub entries: Vec<Arc<Backup>>,

@@ -1,40 +1,39 @@
-//! The caches, and what one rule needs from them.
+//! Gathers what one rule needs from the stores, and schedules it.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     cluster::Cluster,
-    identity::{Binding, Principals, Reach, Role},
-    pages::Page,
+    identity::{Principals, Reach},
     policy::{Policy, Unresolved},
     rule::Rule,
-    schedule::Inputs,
+    schedule::{Choice, Inputs, schedule},
+    stores::Stores,
 };
 use crate::runtime::{
-    cache::{Cache, Malformed, State},
     meta::Key,
+    store::{Malformed, State},
 };
 
-#[derive(Default)]
-pub struct Caches {
-    pub rules: Cache<Rule>,
-    pub clusters: Cache<Cluster>,
-    pub policies: Cache<Policy>,
-    pub roles: Cache<Role>,
-    pub bindings: Cache<Binding>,
-    pub pages: Cache<Page>,
+pub enum Plan {
+    /// The rule is gone, or rules are being listed.
+    Nothing,
+    Malformed(Arc<Malformed>),
+    /// Another scheduler decides, and levee only publishes.
+    Foreign(Arc<Rule>),
+    Scheduled(Arc<Rule>, Result<(Observed, Choice), Blind>),
 }
 
-pub struct Observed<'a> {
+pub struct Observed {
     pub inputs: Inputs,
     /// `None` if the identity filter does not apply.
-    pub grants: Option<Grants<'a>>,
+    pub grants: Option<Grants>,
     pub unresolved: Vec<Unresolved>,
 }
 
 /// Where a rule's reach comes from.
-pub struct Grants<'a> {
-    pub author: &'a Principals,
+pub struct Grants {
+    pub author: Principals,
     pub bindings: BTreeSet<String>,
 }
 
@@ -43,16 +42,27 @@ pub enum Blind {
     Unsynced,
     /// An incumbent that cannot be read must not be taken for one that is gone.
     Incumbent(Arc<Malformed>),
+    InvalidSelector(String),
 }
 
-pub fn is_synced<T>(cache: &Cache<T>) -> bool {
-    matches!(cache.state(), State::Synced(_))
-}
+impl Stores {
+    pub fn plan(&self, key: &Key, bypass: &Principals) -> Plan {
+        match self.rules.get(key).filter(|_| self.rules.is_synced()) {
+            None => Plan::Nothing,
+            Some(Err(malformed)) => Plan::Malformed(malformed),
+            Some(Ok(rule)) if rule.foreign => Plan::Foreign(rule),
+            Some(Ok(rule)) => {
+                let scheduled = self.observe(&rule, bypass).and_then(|observed| {
+                    let choice = schedule(&rule, &observed.inputs);
+                    Ok((observed, choice.map_err(|why| Blind::InvalidSelector(why.to_string()))?))
+                });
+                Plan::Scheduled(rule, scheduled)
+            }
+        }
+    }
 
-impl Caches {
-    /// Watches and passes share one task and this does not yield, so no list begins meanwhile.
-    pub fn observe<'a>(&self, rule: &'a Rule, bypass: &Principals) -> Result<Observed<'a>, Blind> {
-        if !is_synced(&self.clusters) {
+    fn observe(&self, rule: &Rule, bypass: &Principals) -> Result<Observed, Blind> {
+        if !self.clusters.is_synced() {
             return Err(Blind::Unsynced);
         }
         let inputs = Inputs { clusters: Vec::new(), reach: Reach::All, policies: Vec::new() };
@@ -64,7 +74,7 @@ impl Caches {
         if let Some(author) = rule.author.as_ref().filter(|author| !author.overlap(bypass)) {
             let (reach, bindings) = self.grants(author)?;
             observed.inputs.reach = reach;
-            observed.grants = Some(Grants { author, bindings });
+            observed.grants = Some(Grants { author: author.clone(), bindings });
         }
         for reference in &rule.policies {
             // Unlike the others, this API need not be installed.
@@ -91,14 +101,14 @@ impl Caches {
 
     /// The reach of `author`, and the bindings that add to it.
     fn grants(&self, author: &Principals) -> Result<(Reach, BTreeSet<String>), Blind> {
-        if !is_synced(&self.bindings) || !is_synced(&self.roles) {
+        if !self.bindings.is_synced() || !self.roles.is_synced() {
             return Err(Blind::Unsynced);
         }
         let (mut reach, mut granting) = (Reach::NOTHING, BTreeSet::new());
         self.bindings.scan(|bindings| {
             for binding in bindings.flat_map(|(_, entry)| entry) {
                 if binding.subjects.overlap(author)
-                    && let Some(Ok(role)) = self.roles.get(&Key::new("", &binding.role))
+                    && let Some(role) = self.roles.named(&binding.role)
                     && role.reach != Reach::NOTHING
                 {
                     reach = reach.plus(&role.reach);
