@@ -113,8 +113,9 @@ impl Disruption {
             && !self.is_by_own_controller()
     }
 
-    /// Whether it passes only because its pod or its gang is not available, while others have been admitted
-    /// that may have counted on that, if it has recovered in the meantime.
+    /// Whether it passes only because its pod or its gang is not available, and that has to be confirmed. A
+    /// pod was seen as it is when the request arrived, so it matters only if others may have counted on
+    /// its recovery since. The rest of a gang is known from the cache alone.
     pub fn rests_on_unreadiness(&self, count: &Count<'_>) -> bool {
         let has_others =
             || count.held.iter().any(|held| !gang::go_together(count, &self.pod, &held.reservation.pod));
@@ -123,7 +124,7 @@ impl Disruption {
         !self.relabels_unready_pod()
             && !self.is_in_service(count)
             && self.leaves_too_few(count, counts)
-            && has_others()
+            && (self.pod.is_available() || has_others())
     }
 
     /// Whether, by `counts`, the other pods or gangs are fewer than must stay.

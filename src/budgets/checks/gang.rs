@@ -1,7 +1,7 @@
 //! With `levee.dev/gang-key`, the first pod of a whole gang takes the gang's place in the budget, and the
 //! others go free.
 //!
-//! A cache can show a gang as down that has healed since. So where that matters the replica lists the
+//! A cache can show a gang as down that has healed since. So if the budget has no room, the replica lists the
 //! gang's pods once the reservation is stored, and [`GangCheck`] says whether the pass stands.
 
 use super::Count;

@@ -71,7 +71,7 @@ async fn a_gang_has_its_stated_size_and_may_take_several_labels() {
 }
 
 async fn shards_roll_out_and_scale_down() {
-    let app = Space::shared("shards").await;
+    let app = Space::shared("shard-key").await;
     parts(&app, &["a", "b"], 3).await;
     app.annotated_budget("all", all_but(1), json!({SHARD_KEY: POD_INDEX})).await;
     app.counts("all", [6, 3, 6, 3]).await;

@@ -24,6 +24,7 @@ async fn the_settings_hold_across_replicas_and_restarts() {
         a_deadline_overrides_a_red_gate(space("gate-deadline").await),
     );
     a_stale_cache_gives_a_healed_gang_no_free_pass(space("healed-gang").await, &pair).await;
+    nor_while_the_other_gang_has_failed(space("failed-gang").await, &pair).await;
     a_restart_forgets_nothing(&stage, pair).await;
 }
 
@@ -152,6 +153,23 @@ async fn a_stale_cache_gives_a_healed_gang_no_free_pass(app: Space, Pair { follo
     for pod in ["a-1", "a-0"] {
         assert_eq!(follower.evict(&app, pod).await.expect_err("both gangs are down").code, 429);
     }
+}
+
+/// Nobody else has been admitted, so only a live read can tell that the gang is now the last whole one.
+async fn nor_while_the_other_gang_has_failed(app: Space, Pair { follower, .. }: &Pair) {
+    parts(&app, &["a", "b"], 2).await;
+    app.annotated_budget("all", all_but(1), json!({GANG_KEY: "app"})).await;
+    for pod in ["a-0", "b-0"] {
+        set_ready(&app, pod, false).await;
+    }
+    app.counts("all", [2, 1, 0, 0]).await;
+    for pod in ["a-1", "b-1"] {
+        follower.comes_to_say(&app, pod, None).await;
+    }
+
+    let _cut = follower.proxy.cut_watches(watches_of("pods"));
+    set_ready(&app, "a-0", true).await;
+    refused(follower.evict(&app, "a-1").await, 429, "gang has just turned Ready");
 }
 
 async fn a_restart_forgets_nothing(stage: &Stage, pair: Pair) {
