@@ -27,6 +27,8 @@ use crate::{
 };
 
 const LIMIT: Duration = Duration::from_secs(2);
+/// A no whose body stalls is still a no, and is quoted as far as it came.
+const BODY_PAUSE: Duration = Duration::from_millis(250);
 /// Of the body, for the refusal.
 const QUOTED_BYTES: usize = 200;
 /// Of the status line and the headers. hyper allows no less.
@@ -77,7 +79,10 @@ pub async fn ask(client: &Client, call: &GateCall) -> Result<(), String> {
     match timeout(LIMIT, get(address, call)).await {
         Ok(Ok(None)) => Ok(()),
         Ok(Ok(Some(no))) => Err(format!("answered {no}")),
-        Ok(Err(error)) => Err(format!("cannot be reached: {}", clip(&error.root_cause().to_string(), 200))),
+        Ok(Err(error)) => {
+            let what = if error.is::<hyper::Error>() { "gave no valid answer" } else { "cannot be reached" };
+            Err(format!("{what}: {}", clip(&error.root_cause().to_string(), 200)))
+        }
         Err(_) => Err(format!("did not answer within {LIMIT:?}")),
     }
 }
@@ -136,7 +141,7 @@ async fn exchange(
         }
         let mut start = Vec::new();
         while start.len() < QUOTED_BYTES
-            && let Some(Ok(frame)) = body.frame().await
+            && let Ok(Some(Ok(frame))) = timeout(BODY_PAUSE, body.frame()).await
         {
             start.extend(frame.data_ref().into_iter().flatten());
         }
