@@ -199,16 +199,11 @@ impl<'a> Rehearsal<'a> {
         self.snapshot.namespace.index().owners.chain(pod.owner.as_deref()).is_torn_down()
     }
 
-    /// If no pod of an owner is Ready, the fault is likely to be in what they share.
+    /// If no pod of an owner is Ready, the fault is likely to be in what they share. Those that this
+    /// round has evicted tell as much as the others.
     fn would_start(&self, pod: &Pod) -> bool {
-        is_healthy(pod)
-            || self
-                .snapshot
-                .namespace
-                .index()
-                .pods
-                .iter()
-                .any(|other| other.owner == pod.owner && is_healthy(other))
+        let mut others = self.snapshot.active_pods().chain(self.evicted.iter().map(|(pod, _)| pod));
+        is_healthy(pod) || others.any(|other| other.owner == pod.owner && is_healthy(other))
     }
 
     /// Replaces the evicted pods that some held pod waits for, or else the others.
