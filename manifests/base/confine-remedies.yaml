@@ -34,15 +34,16 @@ spec:
       expression: variables.metadata.map(m, m.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false)))
   # Fields are compared by walking the keys, so those that a later Kubernetes adds are covered too.
   validations:
+    # First, because a change of the spec also raises the generation in the metadata.
+    - message: levee may not change a pod's spec
+      reason: Forbidden
+      expression: variables.part != 'pod' || variables.new.spec == variables.old.spec
     - message: levee may not change this part of a pod's metadata
       reason: Forbidden
       expression: >-
         !(variables.part in ['pod', 'status']) ||
         variables.metadata.all(side, side.all(key, key in variables.freeMetadata ||
         variables.metadata.all(other, key in other && other[key] == side[key])))
-    - message: levee may not change a pod's spec
-      reason: Forbidden
-      expression: variables.part != 'pod' || variables.new.spec == variables.old.spec
     - message: levee may change no annotation but levee.dev/surge-state
       reason: Forbidden
       expression: >-
