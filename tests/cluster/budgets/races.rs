@@ -164,6 +164,8 @@ async fn a_follower_heeds_a_failure_that_only_the_leader_has_seen() {
 async fn a_status_that_is_absent_or_behind_is_computed_and_never_skipped() {
     let stage = Stage::new("uncounted").await;
     let (app, replica) = (&stage.app, stage.replica(&[]).await);
+    // Only a leader enters a namespace in the webhook's configuration.
+    app.budget("other", max_unavailable("other", 1)).await;
     stage.depose(&replica).await;
     app.stateful_set("web", 4).await;
     app.hold_replacements();

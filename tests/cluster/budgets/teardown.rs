@@ -140,7 +140,12 @@ async fn without_the_collectors_teardown_still_frees_pods() {
 
     app.api("apps/v1", "StatefulSet").delete("db", &DeleteParams::background()).await.unwrap();
     app.evict_patiently("db-0").await;
+    // Not an exact count: the API server reviews a delete again if the pod was written meanwhile.
+    let freed =
+        async || levee.metric("levee_budget_verdicts_total", &[("reason", "teardown")]).await.unwrap();
+    let with_the_workload = freed().await;
+    assert!(with_the_workload > 0.0);
     sandbox.kubectl_ok(["delete", "namespace", "app", "--wait=false"]).await.unwrap();
     until("the delete to pass", async || Ok(app.delete("web-0").await.is_ok())).await.unwrap();
-    assert_eq!(levee.metric("levee_budget_verdicts_total", &[("reason", "teardown")]).await.unwrap(), 2.0);
+    assert!(freed().await > with_the_workload);
 }

@@ -78,6 +78,7 @@ pub async fn added_terms_stay_and_a_fight_delays_no_real_change(site: &Site, lea
     until_within(PROMPTLY, "the new CA", async || Ok(bundle().await != old_bundle)).await.unwrap();
 
     for mut entry in entries(site).await {
-        assert!(terms(&mut entry).ends_with(&platform_terms()), "{entry:?}");
+        let kept = terms(&mut entry).iter().filter(|term| platform_terms().contains(term));
+        assert_eq!(Vec::from_iter(kept.cloned()), platform_terms(), "{}", entry.name);
     }
 }
