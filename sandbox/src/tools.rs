@@ -1,7 +1,7 @@
 //! Finding or installing the programs that a sandbox runs.
 //!
 //! They come from the first of these that has them all:
-//! 1. the folder `KUBEBUILDER_ASSETS`, or `PATH`;
+//! 1. the folder `KUBEBUILDER_ASSETS`, or `PATH`, unless a version is asked for;
 //! 2. an earlier installation in the user's cache folder;
 //! 3. conda-forge, through `micromamba`, `mamba` or `conda`;
 //! 4. the projects' release downloads, through `curl` and `tar`, checked against their published SHA-256.
@@ -22,8 +22,9 @@ use self::release::Download;
 pub use self::release::Releases;
 use crate::watchdog::Watchdog;
 
-/// The version of Kubernetes that is installed.
+/// The version of Kubernetes that is installed, unless [`VERSION_VARIABLE`] names another.
 pub const KUBERNETES_VERSION: &str = "1.34.3";
+pub const VERSION_VARIABLE: &str = "LEVEE_KUBERNETES_VERSION";
 
 const CONTROL_PLANE: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
@@ -59,6 +60,8 @@ pub struct Installer {
     pub path: Vec<PathBuf>,
     pub cache: PathBuf,
     pub releases: Releases,
+    /// The Kubernetes to install, whatever `assets` and `path` have.
+    pub version: Option<String>,
 }
 
 /// Programs that are installed together.
@@ -78,11 +81,14 @@ impl Installer {
             path: env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect(),
             cache: std::path::absolute(cache.context("set HOME or XDG_CACHE_HOME")?.join("levee"))?,
             releases: Releases::default(),
+            version: env::var(VERSION_VARIABLE).ok().filter(|version| !version.is_empty()),
         })
     }
 
     pub fn control_plane(&self) -> Result<Tools> {
-        let folders = self.provide(&self.control_plane_bundle())?;
+        let bundle = self.control_plane_bundle();
+        let folders =
+            if self.version.is_some() { vec![self.cached(&bundle)?] } else { self.provide(&bundle)? };
         let [etcd, apiserver, controller_manager, scheduler, kubectl] =
             CONTROL_PLANE.map(|program| find(&folders, program));
         Ok(Tools {
@@ -116,19 +122,25 @@ impl Installer {
     }
 
     fn control_plane_bundle(&self) -> Bundle {
+        let version =
+            self.version.as_deref().map_or(KUBERNETES_VERSION, |it| it.trim().trim_start_matches('v'));
         Bundle {
-            name: format!("kubernetes-{KUBERNETES_VERSION}"),
+            name: format!("kubernetes-{version}"),
             programs: &CONTROL_PLANE,
             conda_packages: vec![
-                format!("kubernetes-server={KUBERNETES_VERSION}"),
-                format!("kubernetes-client={KUBERNETES_VERSION}"),
+                format!("kubernetes-server={version}"),
+                format!("kubernetes-client={version}"),
                 "etcd".into(),
                 "kubernetes-helm".into(),
             ],
             downloads: CONTROL_PLANE
-                .map(
-                    |name| if name == "etcd" { self.releases.etcd() } else { self.releases.kubernetes(name) },
-                )
+                .map(|name| {
+                    if name == "etcd" {
+                        self.releases.etcd()
+                    } else {
+                        self.releases.kubernetes(name, version)
+                    }
+                })
                 .into(),
         }
     }
@@ -139,7 +151,11 @@ impl Installer {
         if let Some(folders) = present {
             return Ok(folders.to_vec());
         }
-        Ok(vec![self.installed(bundle).map_or_else(|| self.install(bundle), Ok)?])
+        Ok(vec![self.cached(bundle)?])
+    }
+
+    fn cached(&self, bundle: &Bundle) -> Result<PathBuf> {
+        self.installed(bundle).map_or_else(|| self.install(bundle), Ok)
     }
 
     fn installed(&self, bundle: &Bundle) -> Option<PathBuf> {

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use ring::digest::{SHA256, digest};
 
-use super::{KUBERNETES_VERSION, hex, run};
+use super::{hex, run};
 use crate::watchdog::Watchdog;
 
 const ETCD_VERSION: &str = "3.6.5";
@@ -47,8 +47,8 @@ pub(super) struct Download {
 }
 
 impl Releases {
-    pub(super) fn kubernetes(&self, program: &'static str) -> Download {
-        let folder = format!("{}/v{KUBERNETES_VERSION}/bin/{}", self.kubernetes, platform('/'));
+    pub(super) fn kubernetes(&self, program: &'static str, version: &str) -> Download {
+        let folder = format!("{}/v{version}/bin/{}", self.kubernetes, platform('/'));
         Download {
             program,
             folder,

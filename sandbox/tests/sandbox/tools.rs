@@ -50,8 +50,13 @@ impl Mirror {
             }
         });
         let releases = Releases { kubernetes: url.clone(), etcd: url.clone(), helm: url };
-        let installer =
-            Installer { assets: None, path: Vec::new(), cache: dir.path().join("cache"), releases };
+        let installer = Installer {
+            assets: None,
+            path: Vec::new(),
+            cache: dir.path().join("cache"),
+            releases,
+            version: None,
+        };
         Self { installer, requests, dir, _runtime: runtime }
     }
 }
