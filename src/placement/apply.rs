@@ -25,7 +25,7 @@ impl Placement {
             Plan::Foreign(rule) => (Ok(Some(rule.clone())), rule),
             Plan::Scheduled(rule, Err(_)) => (Ok(None), rule),
             Plan::Scheduled(rule, Ok((observed, choice))) => {
-                (self.decide(&rule, observed, choice).await, rule)
+                (self.decide(&rule, *observed, choice).await, rule)
             }
         };
         let published = match &decided {

@@ -21,7 +21,7 @@ pub enum Plan {
     Malformed(Arc<Malformed>),
     /// Another scheduler decides, and levee only publishes.
     Foreign(Arc<Rule>),
-    Scheduled(Arc<Rule>, Result<(Observed, Choice), Blind>),
+    Scheduled(Arc<Rule>, Result<(Box<Observed>, Choice), Blind>),
 }
 
 pub struct Observed {
@@ -54,7 +54,7 @@ impl Stores {
             Some(Ok(rule)) => {
                 let scheduled = self.observe(&rule, bypass).and_then(|observed| {
                     let choice = schedule(&rule, &observed.inputs);
-                    Ok((observed, choice.map_err(|why| Blind::InvalidSelector(why.to_string()))?))
+                    Ok((Box::new(observed), choice.map_err(|why| Blind::InvalidSelector(why.to_string()))?))
                 });
                 Plan::Scheduled(rule, scheduled)
             }
