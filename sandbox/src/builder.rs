@@ -40,6 +40,7 @@ pub struct SandboxBuilder {
     kubelet: bool,
     apiserver_args: Vec<String>,
     http1_webhooks: bool,
+    pub(crate) real_node: bool,
     progress: Box<dyn Fn(&str) + Send + Sync>,
 }
 
@@ -52,6 +53,7 @@ impl SandboxBuilder {
             kubelet: true,
             apiserver_args: Vec::new(),
             http1_webhooks: false,
+            real_node: false,
             progress: Box::new(|_| {}),
         };
         builder.controllers(DEFAULT_CONTROLLERS)
@@ -109,7 +111,7 @@ impl SandboxBuilder {
     pub async fn start(self) -> Result<Sandbox> {
         let tools = tokio::task::spawn_blocking(tools::control_plane).await??;
         let mut plane = ControlPlane::prepare(tools, self.apiserver_args)?;
-        plane.http1_webhooks = self.http1_webhooks;
+        (plane.http1_webhooks, plane.real_node) = (self.http1_webhooks, self.real_node);
         (plane.controllers, plane.scheduler) = (self.controllers, self.scheduler);
 
         (self.progress)("starting etcd");

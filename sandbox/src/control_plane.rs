@@ -11,6 +11,7 @@ use crate::{
     Process,
     access::{Access, User},
     host::Host,
+    node,
     tools::Tools,
     wait::Patience,
 };
@@ -28,6 +29,7 @@ pub(crate) struct ControlPlane {
     etcd_peer_addr: SocketAddr,
     apiserver_args: Vec<String>,
     pub http1_webhooks: bool,
+    pub real_node: bool,
     /// What the controller manager runs. With none, it is not started.
     pub controllers: Vec<String>,
     pub scheduler: bool,
@@ -38,8 +40,11 @@ impl ControlPlane {
     pub fn prepare(tools: Tools, apiserver_args: Vec<String>) -> Result<Self> {
         let host = Host::new()?;
         let access = Access::new(host.free_addr()?)?;
-        let serving = access.authority.issue(&["localhost", "127.0.0.1", &host.ip().to_string()])?;
+        let own = host.ip().to_string();
+        let serving =
+            access.authority.issue(&["localhost", "127.0.0.1", &own, node::API_IP, node::API_SERVICE_IP])?;
         let signing = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        host.write("ca.crt", &access.authority.pem())?;
         host.write("apiserver.crt", &serving.cert_pem)?;
         host.write("apiserver.key", &serving.key_pem)?;
         host.write("service-accounts.key", &signing.serialize_pem())?;
@@ -53,6 +58,7 @@ impl ControlPlane {
             host,
             apiserver_args,
             http1_webhooks: false,
+            real_node: false,
             controllers: Vec::new(),
             scheduler: false,
         })
@@ -112,13 +118,18 @@ impl ControlPlane {
             "--service-account-key-file=service-accounts.pub",
             "--service-account-signing-key-file=service-accounts.key",
             "--allow-privileged",
-            // The first makes pods wait for a controller. The second taints nodes until another one runs.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            // It taints nodes until a controller runs.
+            "--disable-admission-plugins=TaintNodesByCondition",
             // So that a 429 is always a verdict and never load shedding.
             "--enable-priority-and-fairness=false",
             "--max-requests-inflight=0",
             "--max-mutating-requests-inflight=0",
         ]);
+        match self.real_node {
+            true => command.args(node::apiserver_args(&self.host)?),
+            // It makes pods wait for a controller, and only real ones need a token.
+            false => command.arg("--disable-admission-plugins=ServiceAccount"),
+        };
         command.args(&self.apiserver_args).args(args);
         let apiserver = self.host.spawn(name, command)?;
         let mut config = self.access.config(User::Admin);
@@ -137,6 +148,7 @@ impl ControlPlane {
         // Each controller acts under its own service account, as in a real cluster.
         command.args([
             "--use-service-account-credentials",
+            "--root-ca-file=ca.crt",
             &format!("--controllers={}", self.controllers.join(",")),
         ]);
         self.host.spawn("kube-controller-manager", command)

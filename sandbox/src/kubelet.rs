@@ -8,6 +8,7 @@
 
 mod image;
 mod lifecycle;
+pub mod recording;
 mod runs;
 mod status;
 

@@ -1,8 +1,8 @@
 //! A real Kubernetes control plane on loopback, with simulated nodes.
 //!
 //! A [`Sandbox`] runs `etcd`, `kube-apiserver`, `kube-controller-manager` and `kube-scheduler`, which
-//! [`tools`] installs on first use. Only the [`kubelet`] is simulated. No child outlives this process,
-//! however it ends.
+//! [`tools`] installs on first use. Only the [`kubelet`] is simulated, and a [`RealNode`] has a real one.
+//! No child outlives this process, however it ends.
 //!
 //! Whatever runs for long runs on a runtime that the sandbox owns, so tests that each have their own runtime
 //! can share one sandbox through a static.
@@ -20,6 +20,7 @@ pub mod kubelet;
 pub mod levee;
 mod listener;
 pub mod metrics;
+mod node;
 pub mod pki;
 mod process;
 pub mod proxy;
@@ -34,6 +35,7 @@ pub use builder::{DEFAULT_CONTROLLERS, SandboxBuilder, ZONES};
 pub use fixtures::{evict, wait_ready_pods};
 pub use kubelet::Kubelet;
 pub use levee::{Levee, LeveeBuilder};
+pub use node::RealNode;
 pub use process::{Process, Signal};
 pub use proxy::{Proxy, Requests};
 pub use sandbox::Sandbox;

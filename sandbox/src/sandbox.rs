@@ -60,6 +60,10 @@ impl Sandbox {
         Ok(Self(Arc::new(Inner { apiserver, etcd, clients, kubelet, kubeconfig, plane })))
     }
 
+    pub(crate) fn token(&self, user: User) -> &str {
+        self.0.plane.access.token(user)
+    }
+
     pub(crate) fn host(&self) -> &Host {
         &self.0.plane.host
     }

@@ -12,6 +12,7 @@ mod kubelet;
 mod model;
 mod oracle;
 mod peers;
+mod recordings;
 mod remedies;
 mod scenario;
 mod wire;
@@ -83,26 +84,26 @@ fn a_seed_replays_exactly() {
 const SAFEGUARDS: [(Safeguard, u64); 23] = [
     (Safeguard::KnownWrite, 0),
     (Safeguard::DepartedEntries, 1),
-    (Safeguard::ListAfterGap, 21),
-    (Safeguard::WholeList, 157),
+    (Safeguard::ListAfterGap, 52),
+    (Safeguard::WholeList, 173),
     (Safeguard::ProvenWatches, 83),
     (Safeguard::ConfirmedPod, 0),
-    (Safeguard::StillUnready, 55),
-    (Safeguard::ConfirmedTeardown, 4),
-    (Safeguard::TornDownPods, 20),
-    (Safeguard::UnknownMembers, 51),
-    (Safeguard::InheritedEntries, 4),
+    (Safeguard::StillUnready, 68),
+    (Safeguard::ConfirmedTeardown, 8),
+    (Safeguard::TornDownPods, 24),
+    (Safeguard::UnknownMembers, 73),
+    (Safeguard::InheritedEntries, 12),
     (Safeguard::PeakSize, 1),
     (Safeguard::StoredSizes, 26),
     (Safeguard::RememberedDomain, 31),
-    (Safeguard::LastRestart, 0),
+    (Safeguard::LastRestart, 1),
     (Safeguard::ReliedOnEntries, 0),
-    (Safeguard::TimeToLand, 34),
+    (Safeguard::TimeToLand, 58),
     (Safeguard::SteadyClock, 0),
     (Safeguard::FutureVersions, 9),
-    (Safeguard::OneForcedPod, 8),
-    (Safeguard::Settling, 4),
-    (Safeguard::GroupSizes, 4),
+    (Safeguard::OneForcedPod, 56),
+    (Safeguard::Settling, 10),
+    (Safeguard::GroupSizes, 10),
     (Safeguard::QuietGate, 4),
 ];
 

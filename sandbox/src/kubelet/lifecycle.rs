@@ -73,7 +73,7 @@ impl Lifecycle {
     fn sync(&mut self, pod: &Arc<Pod>, now: Timestamp) -> Option<Step> {
         let has_work = |snapshot: &Arc<Pod>| {
             let view = view(pod, snapshot, &self.runs, now);
-            view.is_some_and(|view| if view.has_started() { view.must_stop() } else { view.can_start() })
+            view.is_some_and(|view| if view.has_started() { view.must_restart() } else { view.can_start() })
         };
         self.snapshot = self.snapshot.take().into_iter().chain([pod.clone()]).find(has_work);
         let view = view(pod, self.snapshot.as_ref().unwrap_or(pod), &self.runs, now)?;
@@ -128,19 +128,59 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::kubelet::runs::statuses;
+    use crate::kubelet::{
+        recording::{self, Frame, State},
+        runs::statuses,
+    };
 
     const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
+    /// Takes the step that is due, and returns whether there was one.
+    fn step(lifecycle: &mut Lifecycle, pod: &mut Pod) -> bool {
+        match lifecycle.next_step(&Arc::new(pod.clone()), NOW) {
+            Some(Step::Start(status) | Step::Restart(status) | Step::Report(status) | Step::Stop(status)) => {
+                pod.status.replace(status).is_some()
+            }
+            Some(Step::Remove) | None => false,
+        }
+    }
+
     /// Takes every step that is due, and returns how many writes that took.
     fn settle(lifecycle: &mut Lifecycle, pod: &mut Pod) -> usize {
-        let mut write = || match lifecycle.next_step(&Arc::new(pod.clone()), NOW)? {
-            Step::Start(status) | Step::Restart(status) | Step::Report(status) | Step::Stop(status) => {
-                pod.status.replace(status)
+        (0..10).take_while(|_| step(lifecycle, pod)).count()
+    }
+
+    /// Given the same changes at the same points, it must report all that the real kubelet did, in that
+    /// order, and restart nothing more. Readiness is left out, since it follows the probes' timing.
+    #[test]
+    fn it_reports_what_a_real_kubelet_did() {
+        for name in ["image", "unpullable", "resize", "revert", "two-changes", "starting"] {
+            let frames = recording::load(name).unwrap();
+            let earlier_restarts = frames[0].status.as_ref().map_or(0, |status| status.restarts);
+            let progress = |frame: &Frame, earlier: i32| {
+                let it = frame.status.clone()?;
+                let state = (it.state == State::Running, it.id.is_some());
+                Some((it.observed_generation, state, it.image, it.restarts - earlier))
+            };
+            let simulated = |pod: &Pod| progress(&Frame::of(pod).unwrap(), 0);
+            let (mut lifecycle, mut pod) = (Lifecycle::default(), Pod::default());
+            pod.status = Some(PodStatus::default());
+            for frame in &frames {
+                let container = json!({
+                    "name": "app",
+                    "image": frame.image,
+                    "resources": {"limits": {"memory": frame.memory}},
+                    "resizePolicy": [{"resourceName": "memory", "restartPolicy": "RestartContainer"}],
+                });
+                pod.metadata.generation = Some(frame.generation);
+                pod.spec = serde_json::from_value(json!({"containers": [container]})).unwrap();
+                while simulated(&pod) != progress(frame, earlier_restarts) {
+                    assert!(step(&mut lifecycle, &mut pod), "{name}: it never reports {frame:?}");
+                }
             }
-            Step::Remove => None,
-        };
-        std::iter::from_fn(&mut write).take(10).count()
+            settle(&mut lifecycle, &mut pod);
+            assert_eq!(simulated(&pod), progress(frames.last().unwrap(), earlier_restarts), "{name}");
+        }
     }
 
     #[test]

@@ -41,9 +41,11 @@ impl View<'_> {
         !containers(self.spec).any(|spec| image::is_unpullable(image_of(spec)))
     }
 
-    /// Whether a running container must be stopped to match the snapshot.
-    pub fn must_stop(&self) -> bool {
-        self.long_lived().any(|spec| self.is_doomed(spec))
+    /// Whether the snapshot stops a running container, or lets one that was stopped run again.
+    pub fn must_restart(&self) -> bool {
+        let can_resume =
+            |spec| self.previous(spec).is_some_and(is_waiting) && !image::is_unpullable(image_of(spec));
+        self.long_lived().any(|spec| self.is_doomed(spec) || can_resume(spec))
     }
 
     /// Pending, with no container created yet.
