@@ -4,6 +4,7 @@
 //! is one budget at one moment, with its reservations taken off.
 
 pub mod budget;
+mod directory;
 pub mod fault;
 mod forced;
 pub mod groups;
@@ -228,10 +229,14 @@ impl<'a> Count<'a> {
         self.topology = Some(topology);
     }
 
-    /// The active members. It looks at every pod in the namespace.
+    /// The active members, in no particular order.
     pub fn members(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
         let (budget, index) = (self.budget, self.index());
-        index.pods.iter().filter(move |pod| pod.is_active() && budget.covers(pod, index) == Membership::In)
+        let owners = &budget.members.by_owner;
+        let owned = owners.keys().flatten().flat_map(|owner| index.pods.of(owner));
+        let bare = owners.contains_key(&None).then(|| index.pods.iter().filter(|pod| pod.owner.is_none()));
+        let pods = owned.chain(bare.into_iter().flatten());
+        pods.filter(move |pod| pod.is_active() && budget.covers(pod, index) == Membership::In)
     }
 
     /// How many more pods may be disrupted.

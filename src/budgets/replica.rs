@@ -72,7 +72,7 @@ pub struct Replica {
     requests: BTreeMap<RequestId, Request>,
     /// The requests that wait for a change in their namespace.
     blocked: BTreeSet<RequestId>,
-    writers: BTreeMap<Key, Writer>,
+    writers: BTreeMap<Key, Box<Writer>>,
     upkeep: Throttle<Key>,
     settling: Throttle<Settle>,
     eviction_reads: EvictionReads,
@@ -231,10 +231,15 @@ impl Replica {
 
     /// Every status may be out of date when a term begins, a list ends or the watches come back.
     fn touch_everything(&mut self) {
+        self.touch_chosen(|_| true);
+    }
+
+    /// Has the chosen budgets counted again, and everything that waits looked at again.
+    fn touch_chosen(&mut self, is_chosen: fn(&Budget) -> bool) {
         for (name, namespace) in &mut self.namespaces {
             self.effects
                 .extend(namespace.index().pods.need_remedies().then(|| Effect::Waiting(name.clone())));
-            for budget in namespace.touch_all() {
+            for budget in namespace.touch_all(is_chosen) {
                 self.timers.by(Timer::Budget(Key::new(name, budget)), self.now.steady + RECOUNT_DELAY);
             }
         }

@@ -7,6 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 use prometheus_client::{
+    collector::Collector,
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::{Metric, Registry},
 };
@@ -68,6 +69,10 @@ impl Metrics {
 
     pub fn register(&self, name: &str, help: &str, metric: impl Metric) {
         self.registry.lock().register(name, help, metric);
+    }
+
+    pub fn collect(&self, collector: impl Collector) {
+        self.registry.lock().register_collector(Box::new(collector));
     }
 
     /// Runs `refresh` before each scrape, for gauges that are derived from other state.

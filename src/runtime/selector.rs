@@ -90,6 +90,12 @@ impl Selector {
         self.0.iter().filter_map(Term::equality)
     }
 
+    /// The keys that must have one of some values, each with those.
+    pub fn required(&self) -> impl Iterator<Item = (&str, &[String])> {
+        let terms = self.0.iter().filter(|term| !term.negated && !term.values.is_empty());
+        terms.map(|term| (&*term.key, &*term.values))
+    }
+
     /// Whether it would match once some labels were added, with none changed.
     pub fn could_match(&self, labels: &impl Labels) -> bool {
         self.0.iter().all(|term| term.matches(labels) || labels.label(&term.key).is_none())

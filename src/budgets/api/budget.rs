@@ -3,7 +3,7 @@
 //! The types are lenient, because OpenKruise's CRDs accept more than levee's: a budget that makes
 //! no sense must still be readable, so that it can be reported.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -69,15 +69,28 @@ pub struct Metadata {
     #[serde(skip_serializing_if = "Option::is_none")]
     generate_name: Option<String>,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
+    pub labels: Arc<BTreeMap<String, String>>,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
-    pub annotations: BTreeMap<String, String>,
+    pub annotations: Arc<BTreeMap<String, String>>,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub owner_references: Vec<Parent>,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     finalizers: Vec<String>,
     #[serde(deserialize_with = "null_as_default", skip_serializing)]
     pub managed_fields: Vec<Manager>,
+}
+
+impl Metadata {
+    /// Saves memory, by sharing what `other` has too.
+    pub fn compact(&mut self, other: Option<&Self>) {
+        self.owner_references.shrink_to_fit();
+        let Some(other) = other else { return };
+        for (own, other) in [(&mut self.labels, &other.labels), (&mut self.annotations, &other.annotations)] {
+            if own == other {
+                own.clone_from(other);
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq, Eq, Hash)]

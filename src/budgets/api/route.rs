@@ -31,4 +31,12 @@ impl Route {
         }
         route
     }
+
+    /// The route of the budgets of both.
+    pub fn join(mut self, other: &Self) -> Self {
+        self.guarded.extend(&other.guarded);
+        self.closed.extend(&other.closed);
+        self.enforces |= other.enforces;
+        self
+    }
 }

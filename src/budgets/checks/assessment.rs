@@ -94,7 +94,7 @@ pub fn assess(
     if !pod.is_active() || pod.no_protect {
         return Assessment::Unguarded;
     }
-    let covering: Vec<_> = namespace.budgets().filter(|budget| covers(budget, disruption, index)).collect();
+    let covering = namespace.budgets_over(disruption.versions());
     if let Some(owner) = unread_owner(&covering, disruption, index) {
         return Assessment::LookUp(owner.clone());
     }
@@ -137,21 +137,13 @@ pub fn by_pdbs(namespace: &Namespace, view: &View<'_>, disruption: &Disruption) 
     }
     let kept = || pdb::room_kept_for(index, pod).map(|moving| Cause::RoomTaken(moving.name.clone()));
     let cause = pdb::check(index, pod).map(Cause::Pdb).or_else(kept)?;
-    let has_deadline =
-        |budget: &Budget| budget.settings.deadline.is_some() && budget.covers(pod, index) == Membership::In;
-    let deadline =
-        (view.drain_of(pod).is_on() && namespace.budgets().any(has_deadline)).then_some(Deadline::Powerless);
+    let has_deadline = || namespace.budgets_of(pod).iter().any(|budget| budget.settings.deadline.is_some());
+    let deadline = (view.drain_of(pod).is_on() && has_deadline()).then_some(Deadline::Powerless);
     Some(Refusal {
         budget: None,
         relief: Box::new(Relief { surge: surge::after(&cause, namespace, view, disruption), deadline }),
         cause,
     })
-}
-
-/// An update that restarts a pod and relabels it disrupts the budgets that it enters, too.
-fn covers(budget: &Budget, disruption: &Disruption, index: &Index) -> bool {
-    let after = disruption.after.as_ref().filter(|_| !disruption.restarts.is_empty());
-    [&disruption.pod].into_iter().chain(after).any(|pod| budget.covers(pod, index) != Membership::Out)
 }
 
 /// An owner that has to be read before the pod's membership or its workload is known.

@@ -74,6 +74,12 @@ impl Disruption {
         Some(Self { restarts, generation, after, only_relabels, ..Self::new(Operation::Update, pod) })
     }
 
+    /// The versions of the pod whose budgets it disrupts. An update that restarts a pod and relabels it
+    /// disrupts the budgets that it enters, too.
+    pub fn versions(&self) -> impl Iterator<Item = &Pod> {
+        [&self.pod].into_iter().chain(self.after.as_ref().filter(|_| !self.restarts.is_empty()))
+    }
+
     /// `budgets` are the digests of the other budgets that have their say.
     pub fn reservation(&self, id: u64, budgets: BTreeSet<u32>) -> Reservation {
         let Self { pod, operation, restarts, generation, .. } = self;

@@ -9,7 +9,7 @@ use crate::{
             settings::Target,
             surge::{Ended, SurgeState, TEMPLATE_HASH},
         },
-        count::{members::Membership, namespace::Namespace, view::View},
+        count::{namespace::Namespace, view::View},
         index::{
             Index,
             kinds::{DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS},
@@ -62,9 +62,7 @@ pub fn after(
 }
 
 pub fn is_wanted(namespace: &Namespace, pod: &Pod) -> bool {
-    namespace
-        .budgets()
-        .any(|budget| budget.settings.surges() && budget.covers(pod, namespace.index()) == Membership::In)
+    namespace.budgets_of(pod).iter().any(|budget| budget.settings.surges())
 }
 
 /// Why none is tried just now. A new drain ends the pause after an attempt.
@@ -89,7 +87,7 @@ fn ended(pod: &Pod) -> Option<&Ended> {
 
 /// The Deployment that can own `pod` for a while, or why there is none. `set` is the pod's ReplicaSet.
 pub fn deployment<'a>(namespace: &'a Namespace, set: Option<&Owner>, pod: &Pod) -> Result<&'a Owner, String> {
-    let index @ Index { owners, pods, pdbs, .. } = namespace.index();
+    let Index { owners, pods, pdbs, .. } = namespace.index();
     if set.is_some_and(|owner| owner.name.is_a(STATEFUL_SETS)) {
         return Err("a StatefulSet never runs two copies of a pod".into());
     }
@@ -117,14 +115,13 @@ pub fn deployment<'a>(namespace: &'a Namespace, set: Option<&Owner>, pod: &Pod) 
         Target::Labels(selector) => selector.mentions(TEMPLATE_HASH),
         Target::Workload(target) => target.name.is_set(),
     };
-    let mut budgets = namespace.budgets().filter(|budget| budget.covers(pod, index) == Membership::In);
-    if let Some(budget) = budgets.find(|budget| budget.settings.target.as_ref().is_some_and(depends_on_set)) {
+    let budgets = namespace.budgets_of(pod);
+    if let Some(budget) =
+        budgets.iter().find(|budget| budget.settings.target.as_ref().is_some_and(depends_on_set))
+    {
         return Err(format!("budget {} selects on {TEMPLATE_HASH} or the ReplicaSet", budget.name()));
     }
-    if let Some(budget) = namespace
-        .budgets()
-        .find(|budget| budget.settings.has_groups() && budget.covers(pod, index) == Membership::In)
-    {
+    if let Some(budget) = budgets.iter().find(|budget| budget.settings.has_groups()) {
         return Err(format!(
             "budget {} counts gangs or shards, which a further pod only makes larger",
             budget.name()

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     budgets::{
         api::{
-            Manager, Metadata, PodUnavailableBudget, RECOUNT, RememberedSize, Status,
+            Manager, Metadata, Owner, PodUnavailableBudget, RECOUNT, RememberedSize, Status,
             reservation::Reservation, settings::BudgetSettings,
         },
         index::{
@@ -95,7 +95,8 @@ impl Budget {
 
     /// Takes in the next version. Returns the reservations that are new in it.
     pub(super) fn observe(&mut self, object: PodUnavailableBudget, now: Now) -> Vec<Reservation> {
-        let PodUnavailableBudget { mut metadata, spec, status } = object;
+        let PodUnavailableBudget { mut metadata, spec, mut status } = object;
+        status.iter_mut().for_each(|status| status.conditions.shrink_to_fit());
         let settings = BudgetSettings::new(&spec, &metadata.annotations);
         if settings.target != self.settings.target {
             self.remembered = Remembered::default();
@@ -178,7 +179,7 @@ impl Budget {
         let [was, is] = [old, new].map(|pod| pod.map(|pod| (pod, self.covers(pod, index))));
         let matters = [was, is].into_iter().flatten().any(|(pod, membership)| {
             membership != Membership::Out
-                || pod.owner.as_ref().is_some_and(|o| self.sizing.consulted.contains(o))
+                || pod.owner.as_ref().is_some_and(|o| self.sizing.consulted.binary_search(o).is_ok())
         });
         if !matters {
             return false;
@@ -200,7 +201,7 @@ impl Budget {
         true
     }
 
-    fn members_that_are(&mut self, membership: Membership) -> Option<&mut Members> {
+    pub(super) fn members_that_are(&mut self, membership: Membership) -> Option<&mut Members> {
         match membership {
             Membership::In => Some(&mut self.members),
             Membership::Unknown => Some(&mut self.unknown),
@@ -208,25 +209,21 @@ impl Budget {
         }
     }
 
-    /// Brings what is derived from the index up to date.
-    pub(super) fn refresh(&mut self, index: &Index, view: &View<'_>) {
-        // Half a list may hold both a pod and its replacement, which must not be remembered.
-        if view.listing.is_some() {
-            return;
-        }
+    /// Brings the ledger and the size up to date, once the members are. Returns whether it was sized again.
+    pub(super) fn refresh(&mut self, index: &Index, view: &View<'_>) -> bool {
         self.forget_entries(index, view);
-        if self.sizing.expires.is_some_and(|expires| expires <= view.now.steady) {
-            self.outdate(Outdated::Size);
-        }
-        let outdated = std::mem::replace(&mut self.outdated, Outdated::Nothing);
-        if outdated == Outdated::Members {
-            let target = self.settings.target.as_ref().filter(|_| !self.deleted);
-            (self.members, self.unknown) = target.map(|t| Members::find(t, index)).unwrap_or_default();
-        }
-        if outdated != Outdated::Nothing {
+        let is_outdated = std::mem::replace(&mut self.outdated, Outdated::Nothing) != Outdated::Nothing
+            || self.sizing.expires.is_some_and(|expires| expires <= view.now.steady);
+        if is_outdated {
             self.choose_remembered(view.leader);
             self.resize(index, view);
         }
+        is_outdated
+    }
+
+    /// The owners that its size depends on.
+    pub fn consulted(&self) -> impl Iterator<Item = &Owner> {
+        self.sizing.consulted.iter().chain(&self.unknown_sizing.consulted)
     }
 
     fn forget_entries(&mut self, index: &Index, view: &View<'_>) {

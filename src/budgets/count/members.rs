@@ -65,8 +65,8 @@ pub struct Members {
     /// The names of the active pods that are not available, reservations aside.
     pub unavailable: BTreeSet<Arc<str>>,
     pub by_owner: BTreeMap<Option<Arc<Owner>>, Tally>,
-    /// These count even while they have no pod.
-    pub workloads: BTreeSet<OwnerName>,
+    /// These count even while they have no pod. Boxed, because a B-tree keeps room for eleven.
+    pub workloads: BTreeSet<Box<OwnerName>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -76,7 +76,7 @@ pub struct Tally {
 }
 
 impl Members {
-    /// The members that are in, and those that are unknown.
+    /// The members that are in, and those that are unknown, by a look at the whole namespace.
     pub fn find(target: &Target, index: &Index) -> (Self, Self) {
         let (mut known, mut unknown) = (Self::default(), Self::default());
         let owners = &index.owners;
@@ -89,8 +89,8 @@ impl Members {
         }
         for (name, workload) in owners.watched() {
             match target.covers_workload(name, workload, owners) {
-                Membership::In => _ = known.workloads.insert(name.clone()),
-                Membership::Unknown => _ = unknown.workloads.insert(name.clone()),
+                Membership::In => _ = known.workloads.insert(Box::new(name.clone())),
+                Membership::Unknown => _ = unknown.workloads.insert(Box::new(name.clone())),
                 Membership::Out => {}
             }
         }

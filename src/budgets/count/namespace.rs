@@ -2,23 +2,23 @@
 //!
 //! Each change returns the names of the budgets that it touched.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod changes;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
     budget::{Budget, Outdated},
+    directory::{Directory, Names},
     ledger::{Entry, Ledger},
     members::Membership,
     view::{Now, View},
 };
 use crate::budgets::{
-    api::{Owner, OwnerName, PodUnavailableBudget, reservation::Reservation, settings::Target},
-    index::{
-        Index,
-        owners::{Link, Lookup, Owners},
-        pdb::Pdb,
-        pod::Pod,
-        workload::Workload,
-    },
+    api::{Owner, PodUnavailableBudget, reservation::Reservation},
+    index::{Index, owners::Link, pdb::Pdb, pod::Pod},
     safeguard::Safeguard,
 };
 use crate::runtime::selector::PackedLabels;
@@ -28,9 +28,12 @@ pub struct Namespace {
     pub name: String,
     index: Index,
     /// A deleted budget stays, under a name that no object can have, until its ledger is empty.
-    budgets: BTreeMap<String, Budget>,
-    /// The names of those whose ledger has entries.
-    reserving: BTreeSet<String>,
+    budgets: BTreeMap<Arc<str>, Box<Budget>>,
+    directory: Directory,
+    /// Those whose members have to be found again.
+    untallied: Names,
+    /// Those whose ledger has entries.
+    reserving: Names,
 }
 
 impl Namespace {
@@ -47,16 +50,35 @@ impl Namespace {
     }
 
     pub fn budget(&self, name: &str) -> Option<&Budget> {
-        self.budgets.get(name)
+        self.budgets.get(name).map(Box::as_ref)
     }
 
     pub fn budget_mut(&mut self, name: &str) -> Option<&mut Budget> {
-        self.budgets.get_mut(name)
+        self.budgets.get_mut(name).map(Box::as_mut)
     }
 
     /// Those that exist, in name order.
     pub fn budgets(&self) -> impl Iterator<Item = &Budget> {
-        self.budgets.values().filter(|budget| !budget.deleted)
+        self.budgets.values().map(Box::as_ref).filter(|budget| !budget.deleted)
+    }
+
+    /// Those of them that cover any of these pods, or may.
+    pub fn budgets_over<'a>(&self, pods: impl IntoIterator<Item = &'a Pod>) -> Vec<&Budget> {
+        let over = |pod| {
+            let names = self.directory.of_pod(pod, &self.index.owners).into_iter();
+            let budgets = names.filter_map(|name| self.budget(&name));
+            budgets
+                .filter(move |budget| !budget.deleted && budget.covers(pod, &self.index) != Membership::Out)
+        };
+        let by_name = pods.into_iter().flat_map(over).map(|budget| (budget.name(), budget));
+        BTreeMap::from_iter(by_name).into_values().collect()
+    }
+
+    /// Those that are known to cover the pod.
+    pub fn budgets_of(&self, pod: &Pod) -> Vec<&Budget> {
+        let mut budgets = self.budgets_over([pod]);
+        budgets.retain(|budget| budget.covers(pod, &self.index) == Membership::In);
+        budgets
     }
 
     pub fn has_budgets(&self) -> bool {
@@ -75,125 +97,61 @@ impl Namespace {
         self.index.labels = labels;
     }
 
-    /// Stores a pod, or removes it.
-    pub fn set_pod(&mut self, name: &str, pod: Option<Pod>) -> Vec<String> {
-        let old = self.index.pods.set(name, pod);
-        let (old, new) = (old.as_deref(), self.index.pods.get(name));
-        let touched = self
-            .budgets
-            .iter_mut()
-            .filter_map(|(name, budget)| budget.replace_pod(old, new, &self.index).then(|| name.clone()));
-        touched.collect()
-    }
-
-    pub fn set_workload(&mut self, name: &OwnerName, workload: Option<Workload>) -> Vec<String> {
-        let watched = self.index.owners.watched().get(name);
-        if watched == workload.as_ref() {
-            return Vec::new();
-        }
-        let owner = Owner {
-            name: name.clone(),
-            uid: watched.or(workload.as_ref()).map(|w| w.uid.clone()).unwrap_or_default(),
-        };
-        let is_replaced = watched.zip(workload.as_ref()).is_some_and(|(old, new)| old.uid != new.uid);
-        if is_replaced {
-            return [self.set_workload(name, None), self.set_workload(name, workload)].concat();
-        }
-        self.change_owner(&owner, |owners| owners.set_watched(name, workload))
-    }
-
-    /// Stores the result of a live read, or forgets it.
-    pub fn set_lookup(&mut self, owner: &Owner, lookup: Option<Lookup>) -> Vec<String> {
-        if self.index.owners.looked_up().get(owner) == lookup.as_ref() {
-            return Vec::new();
-        }
-        self.change_owner(owner, |owners| owners.set_lookup(owner, lookup))
-    }
-
-    fn change_owner(&mut self, owner: &Owner, change: impl FnOnce(&mut Owners)) -> Vec<String> {
-        let before = Ancestry::of(owner, &self.index);
-        change(&mut self.index.owners);
-        let after = Ancestry::of(owner, &self.index);
-        let (owners, name) = (&self.index.owners, &owner.name);
-        let mut touched = Vec::new();
-        for (key, budget) in self.budgets.iter_mut().filter(|(_, budget)| !budget.deleted) {
-            let mut outdated = Outdated::Nothing;
-            match &budget.settings.target {
-                Some(Target::Workload(target)) if before != after => {
-                    let may_move = |ancestry: &Ancestry| ancestry.may_lead_to(&target.name);
-                    if may_move(&before) || may_move(&after) {
-                        outdated = Outdated::Members;
-                    }
-                }
-                Some(target @ Target::Labels(_)) => {
-                    let workload = owners.watched().get(name);
-                    let covered = workload.map(|workload| target.covers_workload(name, workload, owners));
-                    let was_covered = budget.members.workloads.remove(name);
-                    if covered == Some(Membership::In) {
-                        budget.members.workloads.insert(name.clone());
-                    }
-                    if was_covered || covered == Some(Membership::In) {
-                        outdated = Outdated::Size;
-                    }
-                }
-                _ => {}
-            }
-            // A set's size is part of its parent's.
-            let mut changed =
-                [&before, &after].into_iter().flat_map(|ancestry| ancestry.names.iter().take(2));
-            let is_consulted = |name| budget.sizing.consults(name) || budget.unknown_sizing.consults(name);
-            let is_covered =
-                budget.members.workloads.contains(name) || budget.unknown.workloads.contains(name);
-            if is_covered || changed.any(is_consulted) {
-                outdated = outdated.max(Outdated::Size);
-            }
-            if outdated != Outdated::Nothing {
-                budget.outdate(outdated);
-                touched.push(key.clone());
-            }
-        }
-        touched
-    }
-
-    pub fn set_budget(&mut self, object: PodUnavailableBudget, now: Now) -> Vec<String> {
-        let name = object.metadata.name.clone();
+    pub fn set_budget(&mut self, mut object: PodUnavailableBudget, now: Now) -> Vec<String> {
+        let name = Arc::<str>::from(&*object.metadata.name);
         let is_replaced = self.budget(&name).is_some_and(|known| known.metadata.uid != object.metadata.uid);
         let mut touched = if is_replaced { self.remove_budget(&name) } else { Vec::new() };
-        let budget = self.budgets.entry(name.clone()).or_insert_with(|| Budget::new(&object));
+        // A policy's budgets all have the same labels and annotations.
+        let neighbour = self.budgets.range(..name.clone()).next_back();
+        object.metadata.compact(neighbour.map(|(_, budget)| &*budget.metadata));
+        let budget = self.budgets.entry(name.clone()).or_insert_with(|| Box::new(Budget::new(&object)));
         let added = budget.observe(object, now);
+        if budget.outdated == Outdated::Members {
+            self.directory.set_target(&name, budget.settings.target.as_ref());
+            self.untallied.insert(name.clone());
+        }
         if !budget.ledger.entries.is_empty() {
             self.reserving.insert(name.clone());
         }
         if !added.is_empty() {
             self.forget_handed_over();
         }
-        let heirs = self.budgets().filter(|other| {
-            other.name() != name && added.iter().any(|reservation| self.inherits(other, reservation))
+        let pods = added.iter().filter_map(|reservation| self.index.pods.get(&reservation.pod));
+        let heirs = self.budgets_over(pods).into_iter().filter(|other| {
+            *other.name() != *name && added.iter().any(|reservation| self.inherits(other, reservation))
         });
-        touched.extend(heirs.map(|heir| heir.name().to_owned()).chain([name.clone()]));
+        touched.extend(heirs.map(Budget::name).chain([&*name]).map(str::to_owned));
         touched
     }
 
     pub fn remove_budget(&mut self, name: &str) -> Vec<String> {
         let mut touched = vec![name.to_owned()];
-        self.reserving.remove(name);
-        if let Some(mut budget) = self.budgets.remove(name).filter(|budget| !budget.ledger.entries.is_empty())
-        {
-            let key = format!("deleted/{}", budget.metadata.uid);
+        if let Some(mut budget) = self.take_budget(name).filter(|budget| !budget.ledger.entries.is_empty()) {
+            let key = Arc::<str>::from(format!("deleted/{}", budget.metadata.uid));
             budget.deleted = true;
             budget.ledger.abandon_reads();
             budget.outdate(Outdated::Members);
+            touched.push(key.to_string());
+            self.directory.set_target(&key, budget.settings.target.as_ref());
+            self.untallied.insert(key.clone());
             self.reserving.insert(key.clone());
-            self.budgets.insert(key.clone(), budget);
-            touched.push(key);
+            self.budgets.insert(key, budget);
             self.forget_handed_over();
         }
         touched
     }
 
+    fn take_budget(&mut self, name: &str) -> Option<Box<Budget>> {
+        let (name, budget) = self.budgets.remove_entry(name)?;
+        self.directory.remove(&name);
+        self.untallied.remove(&name);
+        self.reserving.remove(&name);
+        Some(budget)
+    }
+
     /// Drops the entries of deleted budgets that a living one has too, and will see to their end.
     fn forget_handed_over(&mut self) {
-        let is_deleted = |name: &&String| self.budgets.get(*name).is_some_and(|budget| budget.deleted);
+        let is_deleted = |name: &&Arc<str>| self.budgets.get(*name).is_some_and(|budget| budget.deleted);
         let (deleted, living): (Vec<_>, Vec<_>) = self.reserving.iter().partition(is_deleted);
         for name in deleted {
             let Some(mut budget) = self.budgets.remove(name) else { continue };
@@ -211,22 +169,34 @@ impl Namespace {
         }
     }
 
-    /// Touches every budget, for a change that is not the namespace's own, such as of leadership.
-    pub fn touch_all(&mut self) -> Vec<String> {
-        self.budgets.values_mut().for_each(|budget| budget.outdate(Outdated::Size));
-        self.budgets.keys().cloned().collect()
+    /// Touches the chosen budgets, for a change that is not the namespace's own, such as of leadership.
+    pub fn touch_all(&mut self, is_chosen: impl Fn(&Budget) -> bool) -> Vec<String> {
+        let chosen = self.budgets.iter_mut().filter(|(_, budget)| is_chosen(budget));
+        let touch = |(name, budget): (&Arc<str>, &mut Box<Budget>)| {
+            budget.outdate(Outdated::Size);
+            name.to_string()
+        };
+        chosen.map(touch).collect()
     }
 
     /// Brings a budget's derived state up to date. A `Count` needs this first.
     pub fn refresh(&mut self, name: &str, view: &View<'_>) {
-        let Some(budget) = self.budgets.get_mut(name) else { return };
-        budget.refresh(&self.index, view);
+        // Half a list may hold both a pod and its replacement, which must not be remembered.
+        let is_whole = view.listing.is_none();
+        if is_whole && self.untallied.contains(name) {
+            self.tally();
+        }
+        let key = self.budgets.get_key_value(name).map(|(key, _)| key.clone());
+        let Some((key, budget)) = key.zip(self.budgets.get_mut(name)) else { return };
+        if is_whole && budget.refresh(&self.index, view) {
+            self.directory.set_consulted(&key, budget.consulted());
+        }
         if budget.settings.gate.is_some() {
             self.note_quiet(name, view);
         }
         let Some(budget) = self.budgets.get(name) else { return };
         if budget.ledger.entries.is_empty() && self.reserving.remove(name) && budget.deleted {
-            self.budgets.remove(name);
+            self.take_budget(name);
         }
     }
 
@@ -265,7 +235,7 @@ impl Namespace {
         &'a self,
         budget: &'a Budget,
     ) -> impl Iterator<Item = (&'a Budget, &'a Reservation, &'a Entry)> {
-        let others = self.reserving.iter().filter_map(|name| self.budgets.get(name));
+        let others = self.reserving.iter().filter_map(|name| self.budget(name));
         let others = others.filter(|other| other.metadata.uid != budget.metadata.uid);
         let entries =
             others.flat_map(|other| other.ledger.entries.iter().map(move |(r, entry)| (other, r, entry)));
@@ -275,8 +245,7 @@ impl Namespace {
     /// The owners that the budgets depend on and that no watch shows. They must be refreshed.
     pub fn wanted_lookups(&self) -> BTreeSet<Owner> {
         let Index { pods, owners, .. } = &self.index;
-        let sizings = self.budgets().flat_map(|budget| [&budget.sizing, &budget.unknown_sizing]);
-        let mut wanted: BTreeSet<&Owner> = sizings.flat_map(|sizing| &sizing.consulted).collect();
+        let mut wanted: BTreeSet<&Owner> = self.budgets().flat_map(Budget::consulted).collect();
 
         let mut targets: Vec<_> =
             self.budgets().filter_map(|b| b.settings.workload()).map(|t| &t.name).collect();
@@ -290,33 +259,5 @@ impl Namespace {
                 .extend(links.filter(|owner| targets.iter().any(|target| target.can_be_above(&owner.name))));
         }
         wanted.into_iter().filter(|owner| owners.needs_lookup(owner)).cloned().collect()
-    }
-}
-
-/// What decides which `targetRef`s cover whatever is below one owner.
-#[derive(PartialEq)]
-struct Ancestry {
-    /// The owner and those above it.
-    names: Vec<OwnerName>,
-    is_found: bool,
-    /// The link above which nothing is known, if anything depends on that.
-    break_point: Option<OwnerName>,
-}
-
-impl Ancestry {
-    fn of(owner: &Owner, index: &Index) -> Self {
-        let chain = index.owners.chain(Some(owner));
-        let is_found = index.owners.link(owner).found().is_some();
-        // A ReplicaSet that does not exist yet, and has no pods, leaves nothing in doubt.
-        let matters = is_found || !owner.name.is_set() || index.pods.any_of(&owner.name);
-        Self {
-            names: chain.links.iter().map(|(owner, _)| owner.name.clone()).collect(),
-            is_found,
-            break_point: chain.break_point().filter(|_| matters).map(|(owner, _)| owner.name.clone()),
-        }
-    }
-
-    fn may_lead_to(&self, target: &OwnerName) -> bool {
-        self.names.contains(target) || self.break_point.as_ref().is_some_and(|link| target.can_be_above(link))
     }
 }

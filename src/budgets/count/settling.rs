@@ -14,7 +14,7 @@ impl Count<'_> {
         if min_ready.is_zero() || !Safeguard::Settling.holds() {
             return;
         }
-        let settling = self.index().pods.iter().filter_map(|pod| {
+        let settling = self.members().filter_map(|pod| {
             // The kubelet's time has been rounded down to a second.
             let since = Timestamp::from_second(pod.state_since.saturating_add(1)).unwrap_or(Timestamp::MAX);
             let left = between(self.view.now.wall, since.saturating_add(min_ready).unwrap_or(Timestamp::MAX));

@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+use litemap::LiteMap;
+
 use super::{
     members::{Members, Membership},
     remembered::{Observed, Peak, Remembered},
@@ -26,9 +28,9 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sizing {
     /// By workload. `None` stands for the pods without an owner.
-    pub parts: BTreeMap<Option<Owner>, Part>,
-    /// Every owner whose change, or whose pods' change, can change the result.
-    pub consulted: BTreeSet<Owner>,
+    pub parts: LiteMap<Option<Owner>, Part>,
+    /// Every owner whose change, or whose pods' change, can change the result. Sorted.
+    pub consulted: Vec<Owner>,
     /// The direct owners whose pods are being torn down. Those go without a reservation, so they
     /// must not make room for any other pod.
     pub torn_down: BTreeSet<Owner>,
@@ -81,7 +83,7 @@ impl Sizing {
     /// The only workload and its scale, if that is a custom one which explains the pods that there
     /// are. It may still count shards, with pods missing.
     pub(super) fn only_scale(&self, index: &Index) -> Option<(&Option<Owner>, u32)> {
-        let (owner, part) = self.parts.first_key_value().filter(|_| self.parts.len() == 1)?;
+        let (owner, part) = self.parts.first().filter(|_| self.parts.len() == 1)?;
         match index.owners.link(owner.as_ref().filter(|owner| !owner.name.scales_by_pods())?).found()?.size {
             Size::Scale(scale) if scale > 0 && part.selected <= scale => Some((owner, scale)),
             _ => None,
@@ -89,7 +91,7 @@ impl Sizing {
     }
 
     pub fn consults(&self, name: &OwnerName) -> bool {
-        self.consulted.range(Owner::named(name)..).next().is_some_and(|owner| owner.name == *name)
+        self.consulted.binary_search_by_key(&name, |owner| &owner.name).is_ok()
     }
 }
 
@@ -99,7 +101,7 @@ impl<'a> Sizer<'a> {
         let owners = &self.index.owners;
         let watched = self.members.workloads.iter().filter_map(|name| {
             let workload = owners.watched().get(name).filter(|workload| workload.wants_pods())?;
-            Some(Owner { name: name.clone(), uid: workload.uid.clone() })
+            Some(Owner { name: OwnerName::clone(name), uid: workload.uid.clone() })
         });
         let (watched, mut earlier) = (Vec::from_iter(watched), std::mem::take(&mut remembered.sizes));
         let known: Vec<_> = earlier.keys().cloned().collect();
@@ -122,12 +124,13 @@ impl<'a> Sizer<'a> {
         for owner in &known {
             workloads.entry(workload_of(owner.as_ref())).or_default();
         }
+        sizing.parts = LiteMap::with_capacity(workloads.len());
         // A custom target that has made nothing yet is as large as its scale says.
         if let Target::Workload(target) = self.target
             && workloads.is_empty()
             && target.name.watched_kind().is_none()
         {
-            sizing.consulted.insert(target.clone());
+            sizing.consulted.push(target.clone());
             let scale = owners.link(target).found().and_then(|target| target.size.number());
             sizing.parts.extend(scale.map(|size| (Some(target.clone()), Part { size, ..Part::default() })));
         }
@@ -156,6 +159,9 @@ impl<'a> Sizer<'a> {
         if sizing.gap.is_some() {
             remembered.sizes.append(&mut earlier);
         }
+        sizing.consulted.sort_unstable();
+        sizing.consulted.dedup();
+        sizing.consulted.shrink_to_fit();
         sizing
     }
 

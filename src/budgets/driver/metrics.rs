@@ -1,9 +1,13 @@
 //! Metrics of budgets. A series that carries a budget's name goes with that budget.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use parking_lot::Mutex;
-use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+use prometheus_client::{
+    collector::Collector,
+    encoding::DescriptorEncoder,
+    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge},
+};
 
 use crate::{
     budgets::{
@@ -17,7 +21,31 @@ use crate::{
     },
 };
 
-type PerBudget = Family<[(&'static str, String); 2], Gauge>;
+const PER_BUDGET: [(&str, &str); 5] = [
+    ("budget_allowed", "Disruptions that a budget allows now."),
+    ("budget_available", "Pods of a budget that are available."),
+    ("budget_desired", "Pods of a budget that must stay available."),
+    ("budget_reservations", "Admitted disruptions that have yet to show."),
+    ("budget_fault", "1 if a budget is invalid, or its size or an owner cannot be read."),
+];
+
+/// The values of those gauges, kept only while a scrape lasts. Thousands of families would stay in memory.
+#[derive(Clone, Debug, Default)]
+struct PerBudget(Arc<Mutex<Vec<(Key, [i64; PER_BUDGET.len()])>>>);
+
+impl Collector for PerBudget {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let budgets = std::mem::take(&mut *self.0.lock());
+        for (column, (name, help)) in PER_BUDGET.into_iter().enumerate() {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (Key { namespace, name }, values) in &budgets {
+                let labels = [("namespace", namespace.as_str()), ("budget", name.as_str())];
+                family.encode_family(&labels)?.encode_gauge(&values[column])?;
+            }
+        }
+        Ok(())
+    }
+}
 
 pub struct BudgetMetrics {
     verdicts: Family<Fixed<3>, Counter>,
@@ -30,18 +58,13 @@ pub struct BudgetMetrics {
     pub forced: Counter,
     pub lapsed: Counter,
     pub stale: Gauge,
-    per_budget: [PerBudget; 5],
+    per_budget: PerBudget,
 }
 
 impl BudgetMetrics {
     pub fn new(metrics: &Metrics) -> Self {
-        let per_budget = [
-            ("budget_allowed", "Disruptions that a budget allows now"),
-            ("budget_available", "Pods of a budget that are available"),
-            ("budget_desired", "Pods of a budget that must stay available"),
-            ("budget_reservations", "Admitted disruptions that have yet to show"),
-            ("budget_fault", "1 if a budget is invalid, or its size or an owner cannot be read"),
-        ];
+        let per_budget = PerBudget::default();
+        metrics.collect(per_budget.clone());
         Self {
             verdicts: metrics.add("budget_verdicts", "Answers to pod disruptions"),
             writes: metrics.add("budget_writes", "Writes of a budget's status, by result"),
@@ -55,7 +78,7 @@ impl BudgetMetrics {
             lapsed: metrics.add("budget_lapses", "Admitted deletes and evictions that never happened"),
             stale: metrics
                 .add("budget_view_stale", "1 while this replica refuses because a watch is cut off"),
-            per_budget: per_budget.map(|(name, help)| metrics.add(name, help)),
+            per_budget,
         }
     }
 
@@ -97,9 +120,8 @@ impl BudgetMetrics {
         self.refusing.lock().insert(budget);
     }
 
-    /// Clears every gauge, and the counters of the budgets that are gone.
+    /// Clears the counters of the budgets that are gone.
     pub fn clear_budgets(&self, exists: impl Fn(&Key) -> bool) {
-        self.per_budget.iter().for_each(Family::clear);
         for gone in self.refusing.lock().extract_if(.., |budget| !exists(budget)) {
             ["refused", "audited"]
                 .into_iter()
@@ -108,7 +130,6 @@ impl BudgetMetrics {
     }
 
     pub fn set_budget(&self, namespace: &str, name: &str, status: &Status, has_fault: bool) {
-        let labels = [("namespace", namespace.to_owned()), ("budget", name.to_owned())];
         let values = [
             status.unavailable_allowed.into(),
             status.current_available.into(),
@@ -116,9 +137,7 @@ impl BudgetMetrics {
             (status.disrupted_pods.len() + status.unavailable_pods.len()) as i64,
             has_fault.into(),
         ];
-        for (family, value) in self.per_budget.iter().zip(values) {
-            family.get_or_create(&labels).set(value);
-        }
+        self.per_budget.0.lock().push((Key::new(namespace, name), values));
     }
 }
 

@@ -174,7 +174,8 @@ impl Driver {
                 let (mut metadata, spec) = (metadata.clone(), &budget.1);
                 // OpenKruise's older CRD has no such field.
                 let operations = spec.protect_operations.as_ref().filter(|_| resource != BUDGETS.preferred());
-                metadata.annotations.extend(operations.map(|names| (OPERATIONS.to_owned(), names.join(","))));
+                Arc::make_mut(&mut metadata.annotations)
+                    .extend(operations.map(|names| (OPERATIONS.to_owned(), names.join(","))));
                 let api_version = resource.api_version();
                 let body = Manifest { api_version, kind: BUDGETS.kind, metadata: &metadata, spec };
                 let (action, stored): (_, PodUnavailableBudget) = match step {

@@ -95,7 +95,10 @@ impl Owners {
 
     /// Stores what a watch shows, which replaces any lookup of that name.
     pub fn set_watched(&mut self, name: &OwnerName, new: Option<Workload>) {
-        self.looked_up.retain(|owner, _| owner.name != *name);
+        let is_named = |owner: &&Owner| owner.name == *name;
+        let replaced =
+            self.looked_up.range(Owner::named(name)..).map(|(owner, _)| owner).take_while(is_named);
+        Vec::from_iter(replaced.cloned()).iter().for_each(|owner| _ = self.looked_up.remove(owner));
         let as_set = |workload: &Workload| {
             let parent = workload.owner.as_ref().filter(|_| name.is_set())?;
             Some((parent.name.clone(), Owner { name: name.clone(), uid: workload.uid.clone() }))

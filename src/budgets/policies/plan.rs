@@ -32,7 +32,8 @@ pub enum Step {
 impl Step {
     fn write(wanted: &Wanted<'_>, existing: Option<&Existing>, keep_until: Option<Timestamp>) -> Self {
         let mut metadata = wanted.metadata(existing);
-        metadata.annotations.extend(keep_until.map(|time| (KEEP_UNTIL.to_owned(), format!("{time:.0}"))));
+        Arc::make_mut(&mut metadata.annotations)
+            .extend(keep_until.map(|time| (KEEP_UNTIL.to_owned(), format!("{time:.0}"))));
         let budget = Box::new((metadata, wanted.spec.clone()));
         if existing.is_some() { Self::Replace(budget) } else { Self::Create(budget) }
     }

@@ -150,10 +150,11 @@ impl Wanted<'_> {
     pub fn metadata(&self, existing: Option<&Existing>) -> Metadata {
         let mut metadata = existing.map(|budget| Arc::as_ref(&budget.metadata).clone()).unwrap_or_default();
         metadata.name.clone_from(&self.name);
-        metadata.labels.insert(POLICY_LABEL.to_owned(), self.policy.name.clone());
+        Arc::make_mut(&mut metadata.labels).insert(POLICY_LABEL.to_owned(), self.policy.name.clone());
         let own = BTreeSet::from([OPERATIONS, TOTAL, KEEP_UNTIL]);
-        metadata.annotations.retain(|key, _| !key.starts_with("levee.dev/") && !own.contains(key.as_str()));
-        metadata.annotations.extend(self.annotations.clone());
+        let annotations = Arc::make_mut(&mut metadata.annotations);
+        annotations.retain(|key, _| !key.starts_with("levee.dev/") && !own.contains(key.as_str()));
+        annotations.extend(self.annotations.clone());
         metadata.owner_references = vec![Parent {
             api_version: POLICIES.preferred().api_version(),
             kind: POLICIES.kind.to_owned(),

@@ -1,12 +1,23 @@
 //! Keeps the owners current that no watch shows: custom kinds, and built-in ones that seem to be
 //! gone.
+//!
+//! A few are polled. Where there are too many for that, each is read seldom, and again as soon as a
+//! request or a count depends on it. So no verdict rests on an older read than it would with polling.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Purpose, Replica, io::Call, throttle::Throttle, timers::Timer};
-use crate::budgets::{api::Owner, index::owners::Lookup};
+use super::{
+    Purpose, Replica,
+    io::{Call, RequestId},
+    requests::Request,
+    throttle::Throttle,
+    timers::Timer,
+};
+use crate::budgets::{api::Owner, count::budget::Budget, index::owners::Lookup};
 
 const REFRESH: Duration = Duration::from_secs(10);
+/// The polls of one replica are on average no closer together than this.
+const SPACING: Duration = Duration::from_millis(100);
 /// After a failure that may pass.
 const RETRY: Duration = Duration::from_secs(2);
 /// Such a failure leaves what was last read in place until that is this old.
@@ -25,6 +36,8 @@ struct Reads {
     /// `None` while a read is under way.
     next: Option<Duration>,
     last_whole: Option<Duration>,
+    /// From when it has to be read again before it is used. `None` if polls keep it current.
+    expires: Option<Duration>,
 }
 
 impl Lookups {
@@ -34,9 +47,25 @@ impl Lookups {
 
     /// Notes that a read begins, unless one is under way.
     fn begin(&mut self, namespace: &str, owner: &Owner) -> bool {
-        let idle = Reads { next: Some(Duration::ZERO), last_whole: None };
+        let idle = Reads { next: Some(Duration::ZERO), ..Reads::default() };
         let reads = self.reads.entry(namespace.to_owned()).or_default().entry(owner.clone()).or_insert(idle);
         reads.next.take().is_some()
+    }
+
+    /// How long one round of all the owners takes.
+    fn round(&self) -> Duration {
+        SPACING.mul_f64(self.reads.values().map(BTreeMap::len).sum::<usize>() as f64)
+    }
+
+    /// Those of `owners` whose last read is too old to go by.
+    pub fn expired<'a, I>(&self, namespace: &str, now: Duration, owners: impl FnOnce() -> I) -> Vec<Owner>
+    where
+        I: Iterator<Item = &'a Owner>,
+    {
+        let Some(reads) = self.reads.get(namespace) else { return Vec::new() };
+        let has_expired =
+            |owner: &&Owner| reads.get(owner).and_then(|it| it.expires).is_some_and(|time| time <= now);
+        owners().filter(has_expired).cloned().collect()
     }
 }
 
@@ -47,6 +76,24 @@ impl Replica {
             self.lookups.throttle.waiting.push_front((namespace, owner));
             self.start_lookups();
         }
+    }
+
+    /// Reads the expired owners that a request's verdict depends on, and returns one of them.
+    pub(super) fn renew_lookups(&mut self, id: RequestId) -> Option<Owner> {
+        let Request { namespace: name, disruption, .. } = self.requests.get(&id)?;
+        let disruption = disruption.as_ref().filter(|it| it.pod.is_active() && !it.pod.no_protect)?;
+        let (name, namespace) = (name.clone(), self.namespaces.get(name)?);
+        let mut expired = self.lookups.expired(&name, self.now.steady, || {
+            let owners = &namespace.index().owners;
+            let links = disruption.versions().flat_map(|pod| owners.chain(pod.owner.as_deref()).links);
+            let budgets = namespace.budgets_over(disruption.versions()).into_iter();
+            links.map(|(owner, _)| owner).chain(budgets.flat_map(Budget::consulted))
+        });
+        // A watch may have taken over from the reads.
+
+        expired.retain(|owner| namespace.index().owners.needs_lookup(owner));
+        expired.iter().for_each(|owner| self.look_up_now(name.clone(), owner.clone()));
+        expired.pop()
     }
 
     /// Reads again the owners that are wanted and due, and forgets those that are due and not wanted.
@@ -93,9 +140,15 @@ impl Replica {
         self.lookups.throttle.release();
         self.start_lookups();
         let (now, is_whole) = (self.now.steady, !lookup.may_improve());
+        let (next, expires) = match self.lookups.round() {
+            _ if !is_whole => (now + RETRY, None),
+            round if round <= REFRESH => (now + REFRESH, None),
+            // The jitter spreads out the owners that were all read at start-up.
+            round => (now + round.mul_f64(0.5 + self.random.f64()), Some(now + REFRESH)),
+        };
         let reads = self.lookups.reads.entry(name.clone()).or_default().entry(owner.clone()).or_default();
-        let next = now + if is_whole { REFRESH } else { RETRY };
-        *reads = Reads { next: Some(next), last_whole: is_whole.then_some(now).or(reads.last_whole) };
+        *reads =
+            Reads { next: Some(next), last_whole: is_whole.then_some(now).or(reads.last_whole), expires };
         let is_recent = reads.last_whole.is_some_and(|read| now < read + KEEP);
         self.timers.by(Timer::Lookups(name.clone()), next);
 

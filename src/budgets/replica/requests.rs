@@ -168,6 +168,9 @@ impl Replica {
             Ok(is_confirmed) => is_confirmed || !Safeguard::ConfirmedPod.holds(),
             Err(outcome) => return Step::Answer(outcome),
         };
+        if let Some(owner) = self.renew_lookups(id) {
+            return behind(format!("it is reading {}", owner.name));
+        }
         let assessment = self.assess(id);
         if let Assessment::Judged(judgement) = &assessment
             && let Some(budget) = judgement.unasked_gate()

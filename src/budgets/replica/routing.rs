@@ -39,10 +39,15 @@ impl Routing {
 }
 
 impl Replica {
-    /// Works out a namespace's route again. Returns whether it has changed.
-    pub(super) fn reroute(&mut self, name: &str) -> bool {
+    /// Works out a namespace's route again, and returns whether it has changed. `added` is the route of a
+    /// new budget, which spares a look at the others.
+    pub(super) fn reroute(&mut self, name: &str, added: Option<Route>) -> bool {
+        let routing = &mut self.routing;
         let budgets = self.namespaces.get(name).into_iter().flat_map(Namespace::budgets);
-        let (route, routing) = (Route::of(budgets.map(|budget| &budget.settings)), &mut self.routing);
+        let route = match added.zip(routing.routes.get(name)) {
+            Some((added, known)) => Some(added.join(known)),
+            None => Route::of(budgets.map(|budget| &budget.settings)),
+        };
         if routing.routes.get(name) == route.as_ref() {
             return false;
         }

@@ -255,7 +255,7 @@ impl Replica {
             (object, NODES) => {
                 let node = if let Some(Object::Node(node)) = object { Some(node) } else { None };
                 if self.watches.set_node(name, node, self.now) && !listing {
-                    self.touch_everything();
+                    self.touch_chosen(|budget| budget.settings.topology_key.is_some());
                 }
                 return;
             }
@@ -328,7 +328,11 @@ impl Replica {
 
         let settings = budget_at(&self.namespaces, key).map(|budget| &budget.settings);
         let wants_nodes = settings.is_some_and(|settings| settings.needs_nodes());
-        if route != Route::of(settings) && self.reroute(&key.namespace) && !listing {
+        let new_route = Route::of(settings);
+        if route != new_route
+            && self.reroute(&key.namespace, new_route.filter(|_| route.is_none()))
+            && !listing
+        {
             self.announce_routes();
         }
         if wants_nodes {

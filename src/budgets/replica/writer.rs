@@ -102,7 +102,9 @@ impl Replica {
             return;
         }
         let old = match uid {
-            Some(uid) => self.writers.insert(key.clone(), Writer { uid: uid.clone(), ..Writer::default() }),
+            Some(uid) => {
+                self.writers.insert(key.clone(), Box::new(Writer { uid: uid.clone(), ..Writer::default() }))
+            }
             None => self.writers.remove(key),
         };
         old.into_iter().for_each(|old| self.hand_back(&old.uid, old.queue));
@@ -117,7 +119,7 @@ impl Replica {
     pub(super) fn on_budget_version(&mut self, key: &Key) {
         self.match_writer(key);
         if let Some(Writer { phase: Phase::CatchingUp { .. } | Phase::Pausing { .. }, .. }) =
-            self.writers.get(key)
+            self.writers.get(key).map(Box::as_ref)
         {
             self.pass_turn(key);
         }
@@ -245,11 +247,14 @@ impl Replica {
         Some(plan)
     }
 
-    /// Starts the lookups that a budget's count is waiting for.
+    /// Starts the lookups that a budget's count is waiting for, and renews those that have expired.
     fn read_owners_of(&mut self, key: &Key) {
         let namespace =
             self.namespaces.get(&key.namespace).filter(|_| self.watches.view(self.now).listing.is_none());
-        let unread = namespace.map(|namespace| namespace.unread_owners(&key.name)).unwrap_or_default();
+        let mut unread = namespace.map(|namespace| namespace.unread_owners(&key.name)).unwrap_or_default();
+        let budget = namespace.and_then(|namespace| namespace.budget(&key.name));
+        let consulted = || budget.into_iter().flat_map(|budget| budget.consulted());
+        unread.extend(self.lookups.expired(&key.namespace, self.now.steady, consulted));
         unread.into_iter().for_each(|owner| self.look_up_now(key.namespace.clone(), owner));
     }
 

@@ -6,6 +6,10 @@ use proptest::{
 use super::*;
 use crate::budgets::{
     api::reservation::Reservation,
+    count::{
+        budget::Budget,
+        members::{Members, Membership},
+    },
     index::kinds::{DEPLOYMENTS, REPLICA_SETS},
 };
 
@@ -61,6 +65,27 @@ fn apply(namespace: &mut Namespace, change: &Change) {
     }
 }
 
+const TARGETS: usize = 8;
+
+fn spec_of(target: usize) -> Value {
+    let by_name = |group, kind, name| json!({"selector": null, "targetRef": {"apiVersion": format!("{group}/v1"), "kind": kind, "name": name}});
+    let by_term = |operator, values: &[&str]| {
+        let term = json!({"key": "app", "operator": operator, "values": values});
+        json!({"selector": {"matchLabels": null, "matchExpressions": [term]}})
+    };
+    let specs: [Value; TARGETS] = [
+        json!({}),
+        by_term("In", &["web", "db"]),
+        by_term("NotIn", &["web"]),
+        by_term("Exists", &[]),
+        by_name("apps", "Deployment", "d0"),
+        by_name("apps", "Deployment", "d1"),
+        by_name("apps", "ReplicaSet", "rs0"),
+        by_name("example.com", "Database", "db"),
+    ];
+    specs[target].clone()
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
 
@@ -77,11 +102,40 @@ proptest! {
         scratch.refresh(BUDGET, &view(0));
         // Nothing that has changed may have gone unnoticed.
         let mut recounted = running.clone();
-        recounted.touch_all();
+        recounted.touch_all(|_| true);
         recounted.refresh(BUDGET, &view(0));
         let [running, scratch, recounted] = [&running, &scratch, &recounted].map(|n| n.budget(BUDGET).unwrap());
         prop_assert_eq!((&running.members, &running.unknown), (&scratch.members, &scratch.unknown));
         prop_assert_eq!((&running.sizing.parts, &running.sizing.gap), (&recounted.sizing.parts, &recounted.sizing.gap));
+    }
+
+    #[test]
+    fn the_directory_misses_no_budget_that_a_scan_would_find(
+        steps in prop::collection::vec((changes(), 0..4u8, prop::option::of(0..TARGETS)), 1..5),
+    ) {
+        let mut namespace = Namespace::new("shop");
+        for (version, (changes, name, target)) in (1..).zip(steps) {
+            match target.map(|target| json!({"metadata": {"name": name.to_string()}, "spec": spec_of(target)})) {
+                Some(object) => namespace.set_budget(budget(version, &object, None), at(0)),
+                None => namespace.remove_budget(&name.to_string()),
+            };
+            for change in &changes {
+                apply(&mut namespace, change);
+                namespace.refresh_all(&view(0));
+                let mut recounted = namespace.clone();
+                recounted.touch_all(|_| true);
+                recounted.refresh_all(&view(0));
+                for (budget, recounted) in namespace.budgets().zip(recounted.budgets()) {
+                    let (members, unknown) = Members::find(budget.settings.target.as_ref().unwrap(), namespace.index());
+                    prop_assert_eq!((&budget.members, &budget.unknown), (&members, &unknown));
+                    prop_assert_eq!(budget.sizing.size(), recounted.sizing.size());
+                }
+                for pod in namespace.index().pods.iter() {
+                    let scanned = namespace.budgets().filter(|it| it.covers(pod, namespace.index()) != Membership::Out);
+                    prop_assert!(scanned.map(Budget::name).eq(namespace.budgets_over([pod]).into_iter().map(Budget::name)));
+                }
+            }
+        }
     }
 
     #[test]

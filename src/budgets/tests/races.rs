@@ -7,6 +7,10 @@ use crate::{
     budgets::{
         api::BUDGETS,
         count::ledger::Lapses,
+        index::{
+            owners::Lookup,
+            workload::{Size, Workload},
+        },
         replica::{
             Config, Replica,
             io::{Call, CallId, Effect, Event, Input, Object, Reply, RequestId, Review, Subject},
@@ -216,4 +220,37 @@ fn refusals_are_added_to_the_stored_summary_at_most_every_30_seconds() {
     let stored = stage.replica.namespaces()["shop"].budget(BUDGET).unwrap().stored.clone().unwrap();
     let counts = stored.refusals.unwrap().tallies.into_iter().map(|tally| (tally.operation, tally.count));
     assert_eq!(Vec::from_iter(counts), [("DELETE".to_owned(), 64)]);
+}
+
+#[test]
+fn owners_that_are_too_many_to_poll_are_read_again_before_a_verdict() {
+    let mut stage = Stage::new(1, &[]);
+    let of_shard = |n: u32| pod(&format!("pod-{n}"), 1, owned_by("example.com/v1", "Shard", &n.to_string()));
+    (0..400).for_each(|n| stage.set_pod(&of_shard(n)));
+    // Every shard wants one pod, but the last may want more.
+    let answer_reads = |stage: &mut Stage, last: u32| {
+        let mut reads = 0;
+        while let Some((id, Call::ReadOwner(_, owner))) = stage.calls.pop_front() {
+            let size = Size::Scale(if &*owner.uid == "399" { last } else { 1 });
+            let workload = Workload { uid: owner.uid, size, ..Workload::default() };
+            stage.step(Input::Reply(id, Reply::Owner(Lookup::Found(Box::new(workload)))));
+            reads += 1;
+        }
+        reads
+    };
+    stage.pass_a_second();
+    assert_eq!(answer_reads(&mut stage, 1), 400);
+    (0..15).for_each(|_| stage.pass_a_second());
+    assert_eq!(answer_reads(&mut stage, 1), 0);
+
+    stage.delete(1, &of_shard(0));
+    assert!(stage.answers.is_empty());
+    assert_eq!(answer_reads(&mut stage, 2), 400);
+    assert_eq!(stage.answers[&1].as_ref().unwrap_err().cause.label(), "exhausted");
+
+    let polls = (0..200).map(|_| {
+        stage.pass_a_second();
+        answer_reads(&mut stage, 2)
+    });
+    assert!((1000..2500).contains(&polls.sum::<u32>()));
 }
