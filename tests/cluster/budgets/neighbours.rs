@@ -14,7 +14,7 @@ async fn a_pod_that_any_scheduler_preempts_may_be_deleted() {
     app.budget("web", min_available("web", 3)).await;
     let scheduler = app.acting_as("gardener.cloud:system:kube-scheduler", "schedulers");
     let condemn = async |pod, status: &str, reason: &str| {
-        let target = json!([{"type": "DisruptionTarget", "status": status, "reason": reason}]);
+        let target = disruption_target(status, reason);
         scheduler.set_conditions(pod, target).await.unwrap();
         scheduler.delete(pod).await
     };

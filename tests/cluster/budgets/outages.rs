@@ -82,8 +82,7 @@ async fn only_guarded_operations_fail_and_waits_outlive_the_leader(world: &mut W
     let all = &spaces[0];
     all.annotate("web-0", "pub.kruise.io/no-protect", Some("1")).await;
     all.delete("web-0").await.unwrap();
-    let preempted =
-        json!([{"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}]);
+    let preempted = disruption_target("True", "PreemptionByScheduler");
     all.set_conditions("web-1", preempted).await.unwrap();
     all.delete("web-1").await.unwrap();
     all.budgets().delete("web", &Default::default()).await.unwrap();

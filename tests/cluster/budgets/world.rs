@@ -396,3 +396,9 @@ pub fn reservations(status: &Value) -> Vec<String> {
     let maps = ["disruptedPods", "unavailablePods"].into_iter().filter_map(|map| status[map].as_object());
     maps.flat_map(|map| map.keys()).map(|key| key.split('/').next().unwrap().to_owned()).collect()
 }
+
+/// As a list of conditions. Kubernetes takes one without a recent time for stale, and resets it at once.
+pub fn disruption_target(status: &str, reason: &str) -> Value {
+    let now = format!("{:.0}", k8s_openapi::jiff::Timestamp::now());
+    json!([{"type": "DisruptionTarget", "status": status, "reason": reason, "lastTransitionTime": now}])
+}

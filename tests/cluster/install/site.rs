@@ -148,7 +148,11 @@ impl Site {
                      clusterrolebindings,roles,rolebindings,serviceaccounts,services,deployments,pdb,priorityclasses,\
                      flowschemas,prioritylevelconfigurations,validatingadmissionpolicies,\
                      validatingadmissionpolicybindings";
-        self.kubectl("get --all-namespaces --output=name -l app.kubernetes.io/name=levee", &[kinds]).await
+        let names = self
+            .kubectl("get --all-namespaces --output=name -l app.kubernetes.io/name=levee", &[kinds])
+            .await;
+        // kubectl 1.30 prints such a line for some empty lists.
+        names.split_inclusive('\n').filter(|line| !line.contains("/<unknown>")).collect()
     }
 }
 
