@@ -21,6 +21,7 @@ use crate::{
 
 const BURST: usize = 400;
 const CLIENTS: usize = 64;
+/// Of each kind: spaced out, and back to back.
 const SINGLES: usize = 60;
 const REFUSALS: usize = 100;
 const REOPENINGS: usize = 9;
@@ -50,6 +51,7 @@ struct Measured {
     throughput: Samples,
     burst_p99: Samples,
     single: Samples,
+    back_to_back: Samples,
     refusal: Samples,
     reopening: Samples,
     burst_refusals: usize,
@@ -74,7 +76,8 @@ pub async fn run(sandbox: &Sandbox, rounds: usize) -> Result<Results> {
 
 async fn turn(sandbox: &Sandbox, fleet: &Fleet, arm: &Arm, measured: &mut Measured) -> Result<()> {
     // Name, replicas, Ready pods, and pods that must stay.
-    let mut apps = vec![("web", BURST + SINGLES, BURST + SINGLES, 0)];
+    let pods = BURST + if arm.budget == Some(NATIVE_BUDGET) { SINGLES } else { 2 * SINGLES };
+    let mut apps = vec![("web", pods, pods, 0)];
     let is_compared_with_pdb = arm.budget.is_some() && arm.replicas <= 1;
     apps.extend(is_compared_with_pdb.then_some(("db", 2 * REOPENINGS, REOPENINGS, REOPENINGS)));
     for (app, replicas, ready, _) in &apps {
@@ -99,10 +102,21 @@ async fn turn(sandbox: &Sandbox, fleet: &Fleet, arm: &Arm, measured: &mut Measur
     }
     measured.single.push(times.median());
     if let Some(kind) = arm.budget {
-        fleet.counted(kind, "web", BURST).await?;
+        fleet.counted(kind, "web", pods - SINGLES).await?;
     }
     let between = Profile::take(fleet, &replicas).await?;
     eprintln!("{}: one at a time {:.1} ms; {}", arm.name, times.median(), between.since(&before, SINGLES));
+
+    let mut times = Samples::default();
+    for index in BURST + SINGLES..pods {
+        times.push_millis(evict_patiently(fleet, &format!("web-{index}")).await?.0);
+    }
+    if pods > BURST + SINGLES {
+        measured.back_to_back.push(times.median());
+    }
+    if let Some(kind) = arm.budget {
+        fleet.counted(kind, "web", BURST).await?;
+    }
 
     collect_garbage(fleet).await?;
     let before = Profile::take(fleet, &replicas).await?;
@@ -188,10 +202,11 @@ async fn spent_budget(fleet: &Fleet, kind: BudgetKind, measured: &mut Measured) 
 
 type Column = (&'static str, fn(&Measured) -> &Samples);
 
-const COLUMNS: [Column; 5] = [
+const COLUMNS: [Column; 6] = [
     ("Burst, evictions a second", |m| &m.throughput),
     ("Burst, p99 in ms", |m| &m.burst_p99),
     ("One at a time, p50 in ms", |m| &m.single),
+    ("Back to back, p50 in ms", |m| &m.back_to_back),
     ("Refused, p50 in ms", |m| &m.refusal),
     ("Ready until the next passes, p50 in ms", |m| &m.reopening),
 ];
@@ -206,7 +221,7 @@ impl Results {
         for (title, samples) in COLUMNS {
             println!("| {title} | {} |", self.0.each_ref().map(|arm| samples(arm).to_string()).join(" | "));
         }
-        let [unguarded, _, levee, three, pdb] = &self.0;
+        let [unguarded, no_budget, levee, three, pdb] = &self.0;
         println!(
             "\n| Against unguarded, round by round | Burst throughput | Burst p99 | One at a time |\n|---|---|---|---|"
         );
@@ -215,16 +230,22 @@ impl Results {
                 |(_, samples): &Column| format!("{:.2}", samples(measured).against(samples(unguarded)));
             println!("| {} | {} |", arm.name, Vec::from_iter(COLUMNS[..3].iter().map(ratio)).join(" | "));
         }
-        let [throughput, p99, single, refusal, reopening] = COLUMNS.map(|(_, samples)| {
+        let [throughput, p99, single, back_to_back, refusal, reopening] = COLUMNS.map(|(_, samples)| {
             move |arm: &Measured, base: &Measured| samples(arm).against(samples(base)).median()
         });
+        report.check(
+            "Burst without a budget, against unguarded",
+            throughput(no_budget, unguarded),
+            "×",
+            AtLeast(0.92),
+        );
         report.check("Burst throughput against unguarded", throughput(levee, unguarded), "×", AtLeast(0.7));
         report.check("Burst p99 against unguarded", p99(levee, unguarded), "×", AtMost(1.6));
         report.check(
             "Burst through three replicas, against unguarded",
             throughput(three, unguarded),
             "×",
-            AtLeast(0.5),
+            AtLeast(0.6),
         );
         report.check(
             "Refusals in those bursts",
@@ -233,6 +254,7 @@ impl Results {
             AtMost(0.0),
         );
         report.check("One at a time against unguarded", single(levee, unguarded), "×", AtMost(1.8));
+        report.check("Back to back against unguarded", back_to_back(levee, unguarded), "×", AtMost(1.8));
         report.check("A refusal against a PDB's", refusal(levee, pdb), "×", AtMost(1.0));
         report.check(
             "Rounds in which refusals wrote a status",

@@ -2,14 +2,18 @@
 //! Prints a table, and fails if a target is missed.
 
 mod chart;
+mod crowd;
 mod evictions;
 mod fleet;
 mod footprint;
+mod load;
 mod mould;
 mod profile;
 mod replicas;
 mod report;
+mod run;
 mod stand_in;
+mod waits;
 
 use std::path::PathBuf;
 
@@ -24,7 +28,7 @@ const LEVEE: &str = env!("CARGO_BIN_EXE_levee");
 #[derive(Parser)]
 struct Options {
     /// Which parts to run
-    #[arg(value_delimiter = ',', default_value = "evictions,memory,scale")]
+    #[arg(value_delimiter = ',', default_value = "waits,evictions,memory,scale,crowd,load")]
     parts: Vec<Part>,
     /// How often to repeat each timed measure
     #[arg(long, default_value_t = 11)]
@@ -39,9 +43,18 @@ struct Options {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
+    /// Rollouts and drains
+    Waits,
+    /// Bursts and single requests
     Evictions,
+    /// 10,000 real pods, and the largest cluster
     Memory,
+    /// Costs as pods grow
     Scale,
+    /// Costs as budgets grow
+    Crowd,
+    /// Requests to the API server
+    Load,
 }
 
 /// Pods are made by hand, so no other controller and no kubelet adds work that every arm would share.
@@ -51,22 +64,41 @@ async fn cluster(controllers: &[&str]) -> Result<Sandbox> {
     Ok(sandbox)
 }
 
+/// With the real controllers and scheduler, and simulated nodes.
+async fn whole_cluster(nodes: usize) -> Result<Sandbox> {
+    let sandbox = Sandbox::builder().nodes(nodes).http1_webhooks().start().await?;
+    install_crds(&sandbox, LEVEE, "budgets").await?;
+    Ok(sandbox)
+}
+
+/// The example's policy, enforcing.
+async fn apply_policy(sandbox: &Sandbox) -> Result<()> {
+    sandbox
+        .apply(&include_str!("../../manifests/examples/policy.yaml").replace("mode: audit", "mode: enforce"))
+        .await
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
     let options = Options::parse();
     let mut report = Report::default();
     for part in options.parts {
-        let sandbox = cluster(if matches!(part, Part::Evictions) { &["disruption"] } else { &[] }).await?;
         match part {
             Part::Evictions => {
-                let results = evictions::run(&sandbox, options.rounds).await?;
+                let results = evictions::run(&cluster(&["disruption"]).await?, options.rounds).await?;
                 results.report(&mut report);
                 if let Some(file) = &options.chart {
                     std::fs::write(file, chart::draw(&results.panels()))?;
                 }
             }
-            Part::Memory => footprint::real_pods(&sandbox, &mut report).await?,
-            Part::Scale => footprint::at_scale(&sandbox, options.rounds, &mut report).await?,
+            Part::Waits => waits::run(options.rounds, &mut report).await?,
+            Part::Memory => {
+                footprint::real_pods(&cluster(&[]).await?, &mut report).await?;
+                footprint::largest_cluster(&cluster(&[]).await?, &mut report).await?;
+            }
+            Part::Scale => footprint::at_scale(&cluster(&[]).await?, options.rounds, &mut report).await?,
+            Part::Crowd => crowd::run(options.rounds, &mut report).await?,
+            Part::Load => load::run(&mut report).await?,
         }
     }
     report.finish()

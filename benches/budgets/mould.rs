@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
+use levee_sandbox::Sandbox;
 use prost::encoding::bytes;
 use serde_json::json;
 
@@ -12,6 +13,7 @@ pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const MAGIC: &[u8] = b"k8s\0";
 
 /// A StatefulSet that exists on the real API server.
+#[derive(Clone)]
 pub struct App {
     pub namespace: String,
     pub name: String,
@@ -34,12 +36,13 @@ pub struct Mould {
 }
 
 impl Mould {
-    pub async fn take(fleet: &Fleet) -> Result<Self> {
+    pub async fn take(sandbox: &Sandbox) -> Result<Self> {
         #[derive(prost::Message)]
         struct Envelope {
             #[prost(bytes = "vec", tag = "2")]
             raw: Vec<u8>,
         }
+        let fleet = Fleet::new(sandbox, &sandbox.client(), "sample").await?;
         fleet.app("sample", 1, 1).await?;
         let ready = fleet.pods().get("sample-0").await?;
         let orphan = Patch::Merge(json!({"metadata": {"ownerReferences": null}}));
@@ -53,7 +56,9 @@ impl Mould {
                 prost::Message::decode(body.strip_prefix(MAGIC).context("not protobuf")?)?;
             anyhow::Ok(envelope.raw)
         };
-        Ok(Self { ready, encoded: [encode(false).await?, encode(true).await?] })
+        let encoded = [encode(false).await?, encode(true).await?];
+        sandbox.kubectl_ok(["delete", "statefulset", "sample", "-n", &fleet.namespace]).await?;
+        Ok(Self { ready, encoded })
     }
 
     pub fn json(&self, Likeness { app, name, uid, version }: Likeness<'_>) -> serde_json::Result<String> {

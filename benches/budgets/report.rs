@@ -70,7 +70,9 @@ impl Report {
         self.missed += usize::from(!holds);
         let digits = if value.fract() == 0.0 { 0 } else { 2 };
         let verdict = if holds { "met" } else { "**missed**" };
-        self.rows.push(format!("| {measure} | {value:.digits$}{unit} | {sign} {limit}{unit} | {verdict} |"));
+        let row = format!("| {measure} | {value:.digits$}{unit} | {sign} {limit}{unit} | {verdict} |");
+        eprintln!("{row}");
+        self.rows.push(row);
     }
 
     pub fn finish(self) -> anyhow::Result<()> {

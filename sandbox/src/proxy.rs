@@ -8,7 +8,7 @@ mod rules;
 use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -101,6 +101,11 @@ impl Proxy {
     /// The matching requests so far, faulted or not, oldest first.
     pub fn seen(&self, requests: Requests) -> Vec<Seen> {
         self.rules.seen(&requests)
+    }
+
+    /// The size of all the bodies that have passed so far, either way.
+    pub fn bytes(&self) -> usize {
+        self.rules.bytes.load(Ordering::Relaxed)
     }
 
     /// How many requests [`Self::seen`] would list.

@@ -84,7 +84,7 @@ fn a_seed_replays_exactly() {
 const SAFEGUARDS: [(Safeguard, u64); 23] = [
     (Safeguard::KnownWrite, 0),
     (Safeguard::DepartedEntries, 1),
-    (Safeguard::ListAfterGap, 52),
+    (Safeguard::ListAfterGap, 107),
     (Safeguard::WholeList, 173),
     (Safeguard::ProvenWatches, 83),
     (Safeguard::ConfirmedPod, 0),
@@ -94,7 +94,7 @@ const SAFEGUARDS: [(Safeguard, u64); 23] = [
     (Safeguard::UnknownMembers, 73),
     (Safeguard::InheritedEntries, 12),
     (Safeguard::PeakSize, 1),
-    (Safeguard::StoredSizes, 26),
+    (Safeguard::StoredSizes, 34),
     (Safeguard::RememberedDomain, 31),
     (Safeguard::LastRestart, 1),
     (Safeguard::ReliedOnEntries, 0),

@@ -1,6 +1,6 @@
 //! Passing requests to the API server and replies back, through the rules.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use anyhow::{Result, anyhow, bail};
 use futures::{StreamExt, channel::mpsc, stream};
@@ -27,7 +27,9 @@ pub(super) async fn serve(stream: TcpStream, upstream: Client, rules: Arc<Rules>
         let (upstream, rules) = (upstream.clone(), rules.clone());
         async move {
             let (head, body) = request.into_parts();
-            let request = Request::from_parts(head, body.collect().await?.to_bytes().into());
+            let body = body.collect().await?.to_bytes();
+            rules.bytes.fetch_add(body.len(), Relaxed);
+            let request = Request::from_parts(head, body.into());
             // In its own task, a request lives on when its caller hangs up.
             tokio::spawn(answer(request, upstream, rules)).await?
         }
@@ -52,6 +54,12 @@ async fn answer(
     request.headers_mut().remove(header::HOST);
     let (mut head, body) = upstream.send(request).await?.into_parts();
     head.headers.remove(header::TRANSFER_ENCODING);
+    let counted = rules.clone();
+    let body = body.map_frame(move |frame| {
+        counted.bytes.fetch_add(frame.data_ref().map_or(0, Bytes::len), Relaxed);
+        frame
+    });
+    let body = body.map_err(Into::into).boxed_unsync();
     let body = match watch {
         Some(open) => watch_body(body, seen, open, rules),
         None => whole(body.collect().await?.to_bytes()),
@@ -64,7 +72,7 @@ async fn answer(
     Ok(Response::from_parts(head, body))
 }
 
-fn watch_body(body: kube::client::Body, watch: Seen, open: DropGuard, rules: Arc<Rules>) -> Body {
+fn watch_body(body: Body, watch: Seen, open: DropGuard, rules: Arc<Rules>) -> Body {
     // Reading on while bytes are held back keeps the API server from dropping a slow watcher, and dates each
     // frame by its arrival, so that delays do not add up. `None` is the end, which is held back too.
     let (queue, frames) = mpsc::unbounded();
@@ -81,7 +89,7 @@ fn watch_body(body: kube::client::Body, watch: Seen, open: DropGuard, rules: Arc
         let frame = tokio::select! {
             biased;
             () = open.token().cancelled() => Err(anyhow!("the watch is closed")),
-            frame = next => frame?.map_err(Into::into),
+            frame = next => frame?,
         };
         Some((frame, (frames, watch, open, rules)))
     });

@@ -163,6 +163,8 @@ pub(super) struct Rules {
     active: Mutex<Vec<Arc<Active>>>,
     seen: Mutex<Vec<Seen>>,
     watches: Mutex<Vec<(Seen, CancellationToken)>>,
+    /// In the bodies of forwarded requests and their replies.
+    pub bytes: AtomicUsize,
 }
 
 impl Rules {
