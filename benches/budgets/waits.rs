@@ -11,7 +11,8 @@ use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use k8s_openapi::{api::apps::v1::Deployment, apimachinery::pkg::util::intstr::IntOrString};
 use kube::{
     Api, ResourceExt,
-    api::{Patch, WatchEvent},
+    api::Patch,
+    runtime::{WatchStreamExt, watcher},
 };
 use levee_sandbox::{Sandbox, fixtures, kubelet::READY, wait_ready_pods};
 use serde_json::json;
@@ -124,19 +125,17 @@ impl Trial {
     /// Meanwhile each new pod turns Ready 2 to 6 s after it appears, as the seed has it.
     async fn time(&self, seed: u64, work: impl Future<Output = Result<()>>) -> Result<Duration> {
         let (mut random, mut seen) = (fastrand::Rng::with_seed(seed), BTreeSet::new());
-        let events = self.fleet.pods().watch(&Default::default(), "0").await?;
-        let starts = events.try_for_each_concurrent(None, |event| {
-            let new = match event {
-                WatchEvent::Added(pod) if !fixtures::is_ready(&pod) => Some(pod.name_any()),
-                _ => None,
-            };
+        let pods =
+            watcher(self.fleet.pods(), Default::default()).applied_objects().err_into::<anyhow::Error>();
+        let starts = pods.try_for_each_concurrent(None, |pod| {
+            let new = pod.annotations().contains_key(READY).then(|| pod.name_any());
             let start =
                 new.filter(|name| seen.insert(name.clone())).map(|name| (name, random.u64(2000..=6000)));
             async move {
                 let Some((name, millis)) = start else { return Ok(()) };
                 tokio::time::sleep(Duration::from_millis(millis)).await;
                 let Fleet { client, namespace } = &self.fleet;
-                fixtures::annotate_pod(client, namespace, &name, READY, None).await.map(drop)
+                Ok(fixtures::annotate_pod(client, namespace, &name, READY, None).await.map(drop)?)
             }
         });
         let started = Instant::now();
