@@ -1,7 +1,10 @@
 //! Evictions under each guard, in turns. levee runs only in its own turns, and is reached over
 //! HTTP/1.1, as through a Service.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -55,7 +58,8 @@ struct Measured {
     refusal: Samples,
     reopening: Samples,
     burst_refusals: usize,
-    refusals_that_wrote: usize,
+    /// The most in any round. The summary of refusals is stored at most every 30 s.
+    writes_for_refusals: usize,
 }
 
 pub struct Results([Measured; 5]);
@@ -93,7 +97,10 @@ async fn turn(sandbox: &Sandbox, fleet: &Fleet, arm: &Arm, measured: &mut Measur
     let dry_run = EvictParams { post_options, delete_options: None };
     let warm_up = async |index| drop(fleet.pods().evict(&format!("web-{index}"), &dry_run).await);
     stream::iter(0..2 * CLIENTS).for_each_concurrent(CLIENTS, warm_up).await;
-    replicas.ensure_http1().await?;
+    // A namespace without budgets never calls levee.
+    if arm.budget.is_some() {
+        replicas.ensure_http1().await?;
+    }
 
     let (mut times, before) = (Samples::default(), Profile::take(fleet, &replicas).await?);
     for index in BURST..BURST + SINGLES {
@@ -180,14 +187,15 @@ async fn burst(fleet: &Fleet, measured: &mut Measured) -> Result<f64> {
 
 async fn spent_budget(fleet: &Fleet, kind: BudgetKind, measured: &mut Measured) -> Result<()> {
     let version = async || anyhow::Ok(fleet.budgets(kind).get("db").await?.metadata.resource_version);
-    let (before, mut times) = (version().await?, Samples::default());
+    let (mut versions, mut times) = (BTreeSet::from([version().await?]), Samples::default());
     for _ in 0..REFUSALS {
         let started = Instant::now();
         ensure!(!try_evict(fleet, "db-0").await?, "a spent budget admitted an eviction");
         times.push_millis(started.elapsed());
+        versions.insert(version().await?);
     }
     measured.refusal.push(times.median());
-    measured.refusals_that_wrote += usize::from(version().await? != before);
+    measured.writes_for_refusals = measured.writes_for_refusals.max(versions.len() - 1);
 
     let mut times = Samples::default();
     for index in 0..REOPENINGS {
@@ -256,12 +264,7 @@ impl Results {
         report.check("One at a time against unguarded", single(levee, unguarded), "×", AtMost(1.8));
         report.check("Back to back against unguarded", back_to_back(levee, unguarded), "×", AtMost(1.8));
         report.check("A refusal against a PDB's", refusal(levee, pdb), "×", AtMost(1.0));
-        report.check(
-            "Rounds in which refusals wrote a status",
-            levee.refusals_that_wrote as f64,
-            "",
-            AtMost(0.0),
-        );
+        report.check("Status writes for 100 refusals", levee.writes_for_refusals as f64, "", AtMost(1.0));
         report.check("Ready until the next passes, against a PDB", reopening(levee, pdb), "×", AtMost(1.5));
     }
 
