@@ -29,9 +29,11 @@ const PER_BUDGET: [(&str, &str); 5] = [
     ("budget_fault", "1 if a budget is invalid, or its size or an owner cannot be read."),
 ];
 
-/// The values of those gauges, kept only while a scrape lasts. Thousands of families would stay in memory.
+/// The values of those gauges, kept only while a scrape lasts. A `Family` would keep each series in memory.
 #[derive(Clone, Debug, Default)]
-struct PerBudget(Arc<Mutex<Vec<(Key, [i64; PER_BUDGET.len()])>>>);
+struct PerBudget(Arc<Mutex<Vec<Gauges>>>);
+
+type Gauges = (Key, [i64; PER_BUDGET.len()]);
 
 impl Collector for PerBudget {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
