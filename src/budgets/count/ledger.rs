@@ -5,7 +5,10 @@
 //! remembered as *departed*, and keeps counting until this replica's own cache has caught up.
 //! That works only if every version of the status is observed, so pods are listed again after a gap.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -128,6 +131,14 @@ impl Ledger {
             self.disturb();
         }
         added
+    }
+
+    /// Ages this replica's entries from when their write was `sent`. Each then begins to yield just when it can no
+    /// longer be reused, and no repeat falls in between and gets a new one.
+    pub fn date(&mut self, ids: &BTreeSet<u64>, sent: Duration) {
+        for (_, entry) in self.entries.iter_mut().filter(|(reservation, _)| ids.contains(&reservation.id)) {
+            entry.age = entry.age.max(entry.since.saturating_sub(sent));
+        }
     }
 
     /// A reservation has been made, or may have come and gone unseen.

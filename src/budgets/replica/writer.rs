@@ -297,6 +297,9 @@ impl Replica {
                 if is_current {
                     self.set_budget(&key, written, Some(*stored), false);
                 }
+                let budget = self.namespaces.get_mut(&key.namespace).and_then(|it| it.budget_mut(&key.name));
+                let entries = batch.iter().map(|(_, entry)| *entry).collect();
+                budget.into_iter().for_each(|budget| budget.ledger.date(&entries, sent));
                 self.end_write(
                     &key,
                     if batch.len() > 1 { Phase::Pausing { until: now + pause } } else { Phase::Idle },

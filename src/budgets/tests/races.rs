@@ -254,3 +254,18 @@ fn owners_that_are_too_many_to_poll_are_read_again_before_a_verdict() {
     });
     assert!((1000..2500).contains(&polls.sum::<u32>()));
 }
+
+#[test]
+fn a_slow_write_leaves_no_moment_in_which_a_repeat_renews_its_reservation() {
+    let mut stage = Stage::new(1, &["a", "b", "c"]);
+    stage.delete(1, &ready("a"));
+    stage.pass_a_second();
+    stage.store_writes(1);
+    (0..13).for_each(|_| stage.pass_a_second());
+    stage.delete(2, &ready("a"));
+    stage.pass_a_second();
+    stage.delete(3, &ready("a"));
+    stage.store_writes(1);
+    assert_eq!(stage.admitted(), [1, 2]);
+    assert_eq!(stage.answers[&3].as_ref().unwrap_err().cause.label(), "yielding");
+}
