@@ -219,7 +219,8 @@ async fn a_write_whose_reply_is_lost_admits_nobody() {
     let uid = app.uid("web-0").await;
 
     let _lost = replica.proxy.drop_replies(status_writes(&app).times(1));
-    refused(app.delete("web-0").await, 429, "could not record");
+    // The API server may review a delete twice, but an eviction only once.
+    refused(app.evict("web-0").await, 429, "could not record");
     assert_eq!(reservations(&app.counts("web", [3, 2, 2, 0]).await), ["web-0"]);
     assert!(fixtures::is_ready(&app.pods().get("web-0").await.unwrap()) && app.uid("web-0").await == uid);
     refused(app.evict("web-1").await, 429, "no room");
