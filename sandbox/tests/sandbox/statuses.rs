@@ -183,6 +183,7 @@ async fn an_unpullable_image_stops_the_old_run_and_keeps_its_identity() {
     assert_eq!(pod.container_id(), first_run);
     pod.set_image("app:1").await;
     pod.shows(&[
+        "generation 3: Running, ImagePullBackOff docker.io/library/app:1, 0 restarts",
         "generation 3: Running, unready docker.io/library/app:1, 1 restarts",
         "generation 3: Running, ready docker.io/library/app:1, 1 restarts",
     ])
