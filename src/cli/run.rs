@@ -32,6 +32,9 @@ use crate::{
 };
 
 const STARTING: &str = "start-up";
+/// A busy node can take many seconds to stop routing to a pod. With the wait for reviews in progress,
+/// this still fits in a pod's default grace period of 30 s.
+const SHUTDOWN_DELAY: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args, Debug)]
 pub struct Run {
@@ -59,7 +62,7 @@ pub struct Run {
     #[arg(value_parser = text::seconds)]
     lease_duration: Duration,
 
-    /// How long to keep answering reviews after SIGTERM [default: 5s in a pod, else 0s]
+    /// How long to keep answering reviews after SIGTERM [default: 15s in a pod, else 0s]
     #[arg(long, env = "LEVEE_SHUTDOWN_DELAY", value_name = "DURATION", value_parser = text::duration)]
     shutdown_delay: Option<Duration>,
 
@@ -100,7 +103,7 @@ impl Run {
             resigned.cancel();
             election.await
         };
-        let in_pod = if self.connection.in_cluster() { Duration::from_secs(5) } else { Duration::ZERO };
+        let in_pod = if self.connection.in_cluster() { SHUTDOWN_DELAY } else { Duration::ZERO };
         let drain = async {
             if let Some(server) = server {
                 server.drain(self.shutdown_delay.unwrap_or(in_pod)).await;
