@@ -79,6 +79,15 @@ fn a_seed_replays_exactly() {
     assert_ne!(run(1), run(2));
 }
 
+/// In the first two a scale-down's deletes overtake a request. In the others a replica pairs a size
+/// and a role from different moments.
+#[test]
+fn the_oracle_allows_for_overtaking_and_for_uneven_lag() {
+    for seed in [1919, 3235, 2214, 3146] {
+        World::new(seed, false).run().unwrap_or_else(|flaw| panic!("seed {seed}: {flaw}"));
+    }
+}
+
 /// Each has a seed that shows it. A change to levee or to the model shifts what a seed does, so the
 /// search goes on from there, and prints the seed to write here.
 const SAFEGUARDS: [(Safeguard, u64); 23] = [

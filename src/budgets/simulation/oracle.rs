@@ -55,14 +55,23 @@ pub struct Oracle {
 
 struct Record {
     created: Time,
-    /// Its limit and its total, each from its time on.
-    history: Vec<(Time, (Limit, usize))>,
+    /// Each holds from its time on.
+    history: Vec<(Time, Terms)>,
     /// levee has shown that it knows the sizes which no object states.
     knows_sizes: bool,
     last_admission: Option<Time>,
     last_forced: Option<Forced>,
     /// When a pod last went on its gate's word.
     last_gated: Option<Time>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Terms {
+    limit: Limit,
+    /// Of its workloads.
+    size: usize,
+    /// Their pods that it leaves out.
+    outside: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -85,6 +94,8 @@ struct Admission {
     bound: BTreeSet<u64>,
     /// A budget that had no say can learn of it from the status of one that had.
     is_inheritable: bool,
+    /// It is a delete, and took a safe pod.
+    deletes_safe_pod: bool,
     is_in_flight: bool,
     /// When the last of its effects showed in the pod's object.
     shown: Option<Time>,
@@ -103,17 +114,19 @@ pub struct Case<'a> {
 
 /// How many pods a budget should have. Without `all_sizes`, only those that an object states count.
 pub fn total(cluster: &Cluster, budget: &Budget, all_sizes: bool) -> usize {
+    let Terms { size, outside, .. } = terms(cluster, budget, all_sizes);
+    size.saturating_sub(outside)
+}
+
+fn terms(cluster: &Cluster, budget: &Budget, all_sizes: bool) -> Terms {
     let apps = cluster.apps.iter().enumerate();
     let apps =
         apps.filter(|(index, app)| budget.choice.has_app(*index) && (all_sizes || app.shape.states_size()));
-    let size = |(index, app): (usize, &App)| {
-        let is_outside =
-            |pod: &&Pod| pod.app == index && pod.is_primary && !pod.terminating && !pod.relabelled;
-        let outside =
-            cluster.pods.values().filter(is_outside).filter(|_| budget.choice == Choice::Replicas(index));
-        app.size.saturating_sub(outside.count())
+    let is_outside = |pod: &&Pod| {
+        budget.choice == Choice::Replicas(pod.app) && pod.is_primary && !pod.terminating && !pod.relabelled
     };
-    apps.map(size).sum()
+    let outside = cluster.pods.values().filter(is_outside).count();
+    Terms { limit: budget.limit, size: apps.map(|(_, app)| app.size).sum(), outside }
 }
 
 pub fn required(limit: Limit, total: usize) -> usize {
@@ -138,9 +151,9 @@ impl Oracle {
                 last_gated: None,
             };
             let record = self.budgets.entry(budget.uid).or_insert_with(new);
-            let total = total(cluster, budget, record.knows_sizes);
-            if record.history.last().is_none_or(|(_, last)| *last != (budget.limit, total)) {
-                record.history.push((now, (budget.limit, total)));
+            let terms = terms(cluster, budget, record.knows_sizes);
+            if record.history.last().is_none_or(|(_, last)| *last != terms) {
+                record.history.push((now, terms));
             }
         }
         for pod in cluster.pods.values().filter(|_| !self.cordons.is_empty()) {
@@ -210,6 +223,7 @@ impl Oracle {
                 answered: now,
                 bound,
                 is_inheritable: false,
+                deletes_safe_pod: false,
                 is_in_flight: false,
                 shown: None,
             }
@@ -282,6 +296,7 @@ impl Oracle {
             answered: now,
             bound,
             is_inheritable: is_guarded && action != Action::Relabel,
+            deletes_safe_pod: is_safe && action == Action::Delete,
             is_in_flight: true,
             shown: None,
         });
@@ -309,10 +324,20 @@ impl Oracle {
         // The lowest floor that the replica could still have believed.
         let history = &self.budgets[&budget.uid].history;
         let recent = &history[history.iter().rposition(|(time, _)| *time < sizes_since).unwrap_or(0)..];
-        let total = recent.iter().map(|(_, (_, total))| *total).min().unwrap_or(0);
-        // A delete may go down to the total, so that a scale-down finishes.
-        let most = if case.action == Action::Delete { total } else { usize::MAX };
-        let floor = recent.iter().map(|(_, (limit, _))| required(*limit, total).min(most)).min();
+        // Sizes and roles come by different watches, so it can pair an old one with a new one.
+        let recent = || recent.iter().map(|(_, terms)| terms);
+        let size = recent().map(|terms| terms.size).min().unwrap_or(0);
+        let total = size.saturating_sub(recent().map(|terms| terms.outside).max().unwrap_or(0));
+        let floor = recent().map(|terms| required(terms.limit, total)).min().unwrap_or(0);
+        // A delete may go down to the total, so that a scale-down finishes. One that was answered while
+        // this request waited may have been reserved after it.
+        let overtaking = self.admissions.iter().filter(|other| {
+            other.deletes_safe_pod && other.answered >= known.arrived && other.bound.contains(&budget.uid)
+        });
+        let floor = match case.action {
+            Action::Delete => floor.min(total),
+            _ => floor.min(total).max(floor.saturating_sub(overtaking.count())),
+        };
         let failures = self.failures.iter().filter(|(time, app)| *time >= pods_since && choice.has_app(*app));
         let teardowns =
             self.teardowns.iter().filter(|(time, app, _)| *time >= sizes_since && choice.has_app(*app));
@@ -333,7 +358,7 @@ impl Oracle {
         };
         let left = || cluster.pods.values().filter(is_left);
         let (left, floor) = match budget.grouping {
-            None => (left().count(), floor.unwrap_or(0)),
+            None => (left().count(), floor),
             Some(grouping) => {
                 let size = |group| {
                     (0..cluster.apps[case.pod.app].size).filter(|slot| grouping.of(*slot) == group).count()
