@@ -202,3 +202,15 @@ fn a_stored_total_outweighs_a_scale_that_may_count_shards_until_a_recount() {
     restarted.set_budget(budget(3, &recount, Some(pruned)), at(3600));
     assert_eq!(total(&mut restarted, 3600), 1);
 }
+
+#[test]
+fn a_pod_that_is_listed_again_unchanged_stays_where_it_is() {
+    let mut namespace = three();
+    let stored = |namespace: &Namespace| namespace.index().pods.get("a").unwrap().name.clone();
+    let before = stored(&namespace);
+    set(&mut namespace, &pod("a", 1, json!({})));
+    assert!(std::sync::Arc::ptr_eq(&before, &stored(&namespace)));
+    // After a restore from a backup, an old version can have a new meaning.
+    set(&mut namespace, &pod("a", 1, json!({"status": {"conditions": []}})));
+    assert_eq!(with_count(&mut namespace, view(0), |count| count.own.available), 2);
+}

@@ -21,6 +21,10 @@ use crate::budgets::{
 impl Namespace {
     /// Stores a pod, or removes it.
     pub fn set_pod(&mut self, name: &str, pod: Option<Pod>) -> Vec<String> {
+        // A relist brings every pod again, and replacing them all would leave the heap full of holes.
+        if self.index.pods.get(name) == pod.as_ref() {
+            return Vec::new();
+        }
         let old = self.index.pods.set(name, pod);
         let (old, new) = (old.as_deref(), self.index.pods.get(name));
         let mut names = Names::new();
