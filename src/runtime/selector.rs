@@ -1,10 +1,13 @@
 //! Label selectors, validated as the API server would. kube's own conversion accepts selectors
 //! that Kubernetes rejects, and matches only against a `BTreeMap`.
 
+mod packed;
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
+pub use self::packed::PackedLabels;
 use super::text::is_dns_part;
 
 /// Anything that can look a label up.
@@ -15,34 +18,6 @@ pub trait Labels {
 impl Labels for BTreeMap<String, String> {
     fn label(&self, key: &str) -> Option<&str> {
         self.get(key).map(String::as_str)
-    }
-}
-
-/// A set of labels in a single allocation, for objects that are cached by the thousand. Neither
-/// separator can occur in a label that the API server has stored.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PackedLabels(Box<str>);
-
-impl From<&BTreeMap<String, String>> for PackedLabels {
-    fn from(labels: &BTreeMap<String, String>) -> Self {
-        Self(labels.iter().flat_map(|(key, value)| [key, "=", value, ","]).collect::<String>().into())
-    }
-}
-
-impl PackedLabels {
-    /// Whether `other` has each of these labels, with the same value.
-    pub fn is_subset_of(&self, other: &impl Labels) -> bool {
-        self.iter().all(|(key, value)| other.label(key) == Some(value))
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.split_terminator(',').filter_map(|pair| pair.split_once('='))
-    }
-}
-
-impl Labels for PackedLabels {
-    fn label(&self, key: &str) -> Option<&str> {
-        self.0.split_terminator(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
     }
 }
 
