@@ -15,6 +15,10 @@ use tokio::time::Instant;
 
 use super::discovery::Kind;
 
+/// The text for 15,000 budgets has 7 MB. glibc would keep that much for each thread that has served a
+/// scrape, but always maps a block this large by itself: only what is written counts, and only until it is sent.
+const SCRAPE_CAPACITY: usize = 32 << 20;
+
 /// Labels whose values come from a closed set, so that the number of series is bounded.
 pub type Fixed<const N: usize> = [(&'static str, &'static str); N];
 
@@ -95,7 +99,7 @@ impl Metrics {
         // Held throughout, so that one scrape does not see another's half-refreshed gauges.
         let refreshes = self.refreshes.lock();
         refreshes.iter().for_each(|refresh| refresh());
-        let mut text = String::new();
+        let mut text = String::with_capacity(SCRAPE_CAPACITY);
         prometheus_client::encoding::text::encode(&mut text, &self.registry.lock())?;
         Ok(text)
     }
