@@ -125,7 +125,7 @@ struct Waits {
     /// The last request that this replica has refused, for each pod.
     asks: BTreeMap<Arc<str>, Ask>,
     /// The version that this replica gave a pod, until its cache has that.
-    written: BTreeMap<Box<str>, u64>,
+    written: BTreeMap<Arc<str>, u64>,
     /// Until when an object is left alone, after a remedy that the cache may not show or that has failed.
     left_alone: BTreeMap<Owner, Duration>,
     /// Since when each detached pod could have been evicted.

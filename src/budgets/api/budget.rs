@@ -72,8 +72,8 @@ pub struct Metadata {
     pub labels: Arc<BTreeMap<String, String>>,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: Arc<BTreeMap<String, String>>,
-    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
-    pub owner_references: Vec<Parent>,
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "<[Parent]>::is_empty")]
+    pub owner_references: Arc<[Parent]>,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     finalizers: Vec<String>,
     #[serde(deserialize_with = "null_as_default", skip_serializing)]
@@ -82,14 +82,15 @@ pub struct Metadata {
 
 impl Metadata {
     /// Saves memory, by sharing what `other` has too.
-    pub fn compact(&mut self, other: Option<&Self>) {
-        self.owner_references.shrink_to_fit();
-        let Some(other) = other else { return };
-        for (own, other) in [(&mut self.labels, &other.labels), (&mut self.annotations, &other.annotations)] {
+    pub fn share_with(&mut self, other: &Self) {
+        fn share<T: PartialEq + ?Sized>(own: &mut Arc<T>, other: &Arc<T>) {
             if own == other {
                 own.clone_from(other);
             }
         }
+        share(&mut self.labels, &other.labels);
+        share(&mut self.annotations, &other.annotations);
+        share(&mut self.owner_references, &other.owner_references);
     }
 }
 

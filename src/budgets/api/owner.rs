@@ -1,5 +1,7 @@
 //! References to the owners of pods, as a `targetRef`, an owner reference or a status gives them.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,11 +15,11 @@ use crate::runtime::{
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OwnerName {
     /// The object's name.
-    pub name: Box<str>,
+    pub name: Arc<str>,
     /// Such as StatefulSet.
-    pub kind: Box<str>,
+    pub kind: Arc<str>,
     /// Empty for the core group.
-    pub group: Box<str>,
+    pub group: Arc<str>,
 }
 
 impl OwnerName {

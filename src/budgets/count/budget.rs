@@ -32,7 +32,7 @@ pub struct Budget {
     pub settings: BudgetSettings,
     pub stored: Option<Status>,
     /// The last writer of the status that is not levee.
-    pub other_writer: Option<Manager>,
+    pub other_writer: Option<Box<Manager>>,
     /// The object is gone. What it admitted may yet land, and other budgets count that.
     pub deleted: bool,
     pub ledger: Ledger,
@@ -110,7 +110,8 @@ impl Budget {
         self.version = version_number(&metadata.resource_version);
         self.other_writer = (std::mem::take(&mut metadata.managed_fields).into_iter())
             .filter(|entry| entry.subresource == "status" && entry.manager != "levee")
-            .max_by(|a, b| a.time.cmp(&b.time));
+            .max_by(|a, b| a.time.cmp(&b.time))
+            .map(Box::new);
         let is_same_spec = metadata.generation == self.metadata.generation;
         (self.metadata, self.settings, self.stored) = (Arc::new(metadata), settings, status);
 

@@ -82,7 +82,7 @@ impl Directory {
                 .min_by_key(|clues| clues.iter().flat_map(|clue| files.under(*clue)).count())
                 .unwrap_or(Box::new([Clue::ANY_LABELS])),
             Some(Target::Workload(Owner { name, .. })) => {
-                let kind = OwnerName { name: Box::default(), ..name.clone() };
+                let kind = OwnerName { name: Arc::default(), ..name.clone() };
                 let clues = [name, &kind].map(Clue::owner);
                 self.kinds.insert(kind);
                 clues.into()

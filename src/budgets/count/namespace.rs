@@ -101,9 +101,10 @@ impl Namespace {
         let name = Arc::<str>::from(&*object.metadata.name);
         let is_replaced = self.budget(&name).is_some_and(|known| known.metadata.uid != object.metadata.uid);
         let mut touched = if is_replaced { self.remove_budget(&name) } else { Vec::new() };
-        // A policy's budgets all have the same labels and annotations.
-        let neighbour = self.budgets.range(..name.clone()).next_back();
-        object.metadata.compact(neighbour.map(|(_, budget)| &*budget.metadata));
+        // A policy's budgets all have the same labels, annotations and owner.
+        if let Some((_, neighbour)) = self.budgets.range(..name.clone()).next_back() {
+            object.metadata.share_with(&neighbour.metadata);
+        }
         let budget = self.budgets.entry(name.clone()).or_insert_with(|| Box::new(Budget::new(&object)));
         let added = budget.observe(object, now);
         if budget.outdated == Outdated::Members {

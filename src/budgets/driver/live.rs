@@ -32,7 +32,7 @@ pub struct Live {
     kinds: Mutex<HashMap<GroupKind, Discovered>>,
 }
 
-type GroupKind = (Box<str>, Box<str>);
+type GroupKind = (Arc<str>, Arc<str>);
 type Discovered = (Option<Arc<Served>>, Instant);
 
 /// Where a custom kind is served.

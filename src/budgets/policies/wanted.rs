@@ -155,14 +155,14 @@ impl Wanted<'_> {
         let annotations = Arc::make_mut(&mut metadata.annotations);
         annotations.retain(|key, _| !key.starts_with("levee.dev/") && !own.contains(key.as_str()));
         annotations.extend(self.annotations.clone());
-        metadata.owner_references = vec![Parent {
+        metadata.owner_references = Arc::new([Parent {
             api_version: POLICIES.preferred().api_version(),
             kind: POLICIES.kind.to_owned(),
             name: self.policy.name.clone(),
             uid: self.policy.uid.clone(),
             controller: Some(true),
             block_owner_deletion: None,
-        }];
+        }]);
         metadata
     }
 }

@@ -26,7 +26,7 @@ pub struct Upkeep {
     /// The last problem that was reported.
     problem: Option<(&'static str, String)>,
     /// The outer `None` until the budget has been seen once.
-    other_writer: Option<Option<Manager>>,
+    other_writer: Option<Option<Box<Manager>>>,
     contested_until: Duration,
 }
 
