@@ -115,7 +115,7 @@ impl Replica {
             writers: BTreeMap::new(),
             upkeep: Throttle::new(UPKEEP_WRITES),
             settling: Throttle::new(SETTLING_READS),
-            eviction_reads: EvictionReads::new(),
+            eviction_reads: EvictionReads::default(),
             lookups: Lookups::new(),
             calls: BTreeMap::new(),
             next_call: 0,
@@ -200,6 +200,7 @@ impl Replica {
                 Timer::Request(id) => self.on_request_timer(id),
                 Timer::Budget(key) => self.reconcile(&key),
                 Timer::Lookups(namespace) => self.review_lookups(&namespace),
+                Timer::EvictionReads => self.start_eviction_reads(),
             }
         }
     }

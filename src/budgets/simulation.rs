@@ -8,6 +8,7 @@ mod callers;
 mod controllers;
 mod drains;
 mod faults;
+mod histories;
 mod kubelet;
 mod model;
 mod oracle;
@@ -79,38 +80,29 @@ fn a_seed_replays_exactly() {
     assert_ne!(run(1), run(2));
 }
 
-/// In the first two a scale-down's deletes overtake a request. In the others a replica pairs a size
-/// and a role from different moments.
-#[test]
-fn the_oracle_allows_for_overtaking_and_for_uneven_lag() {
-    for seed in [1919, 3235, 2214, 3146] {
-        World::new(seed, false).run().unwrap_or_else(|flaw| panic!("seed {seed}: {flaw}"));
-    }
-}
-
 /// Each has a seed that shows it. A change to levee or to the model shifts what a seed does, so the
 /// search goes on from there, and prints the seed to write here.
 const SAFEGUARDS: [(Safeguard, u64); 23] = [
     (Safeguard::KnownWrite, 0),
-    (Safeguard::DepartedEntries, 1),
-    (Safeguard::ListAfterGap, 107),
-    (Safeguard::WholeList, 173),
+    (Safeguard::DepartedEntries, 2),
+    (Safeguard::ListAfterGap, 339),
+    (Safeguard::WholeList, 379),
     (Safeguard::ProvenWatches, 83),
     (Safeguard::ConfirmedPod, 0),
-    (Safeguard::StillUnready, 68),
+    (Safeguard::StillUnready, 153),
     (Safeguard::ConfirmedTeardown, 8),
-    (Safeguard::TornDownPods, 24),
+    (Safeguard::TornDownPods, 56),
     (Safeguard::UnknownMembers, 73),
     (Safeguard::InheritedEntries, 12),
     (Safeguard::PeakSize, 1),
-    (Safeguard::StoredSizes, 34),
+    (Safeguard::StoredSizes, 46),
     (Safeguard::RememberedDomain, 31),
-    (Safeguard::LastRestart, 1),
+    (Safeguard::LastRestart, 2),
     (Safeguard::ReliedOnEntries, 0),
     (Safeguard::TimeToLand, 58),
     (Safeguard::SteadyClock, 0),
     (Safeguard::FutureVersions, 9),
-    (Safeguard::OneForcedPod, 56),
+    (Safeguard::OneForcedPod, 116),
     (Safeguard::Settling, 10),
     (Safeguard::GroupSizes, 10),
     (Safeguard::QuietGate, 4),

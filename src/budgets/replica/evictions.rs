@@ -6,14 +6,20 @@
 //!
 //! - a live read of its own pod, or
 //! - a live read of any pod, and then a watch event with a later version of that pod. The cache
-//!   then has every change made before that read, which serves all the evictions that were waiting.
+//!   then has every change made before that read, which serves the evictions that were waiting.
+//!
+//! So reads are made one at a time, and in a burst most evictions need none of their own. Only speed
+//! depends on how many reads there are, and on how many evictions each one serves.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use super::{
     Purpose, Replica,
     io::{Admitted, Call, Preconditions, RequestId},
-    throttle::Throttle,
+    timers::Timer,
 };
 use crate::{
     budgets::{
@@ -24,7 +30,13 @@ use crate::{
     runtime::{discovery::PODS, meta::Key},
 };
 
-const READS: usize = 4;
+/// An eviction that has waited this long is read beside others. A read may hang, and no event follows
+/// a dry run.
+const OVERDUE: Duration = Duration::from_millis(250);
+const MAX_READS: usize = 4;
+/// How many other evictions one read serves. The API server keeps 25 idle connections to a webhook, so
+/// answering all at once would cost it more in new handshakes than it saves in reads.
+const MAX_SERVED: usize = 8;
 
 pub struct Eviction {
     pod: String,
@@ -51,18 +63,17 @@ impl Eviction {
     }
 }
 
+#[derive(Default)]
 pub struct EvictionReads {
-    throttle: Throttle<RequestId>,
+    in_flight: usize,
+    /// Those whose read has not begun, each with when it is overdue.
+    waiting: VecDeque<(RequestId, Duration)>,
     last_arrival: RequestId,
     /// For each pod that was read: its version then, and the last request to arrive before the read.
     evidence: BTreeMap<Key, (u64, RequestId)>,
 }
 
 impl EvictionReads {
-    pub fn new() -> Self {
-        Self { throttle: Throttle::new(READS), last_arrival: 0, evidence: BTreeMap::new() }
-    }
-
     pub fn arrived(&mut self, id: RequestId) {
         self.last_arrival = id;
     }
@@ -112,7 +123,7 @@ impl Replica {
             && matches!(eviction.read, Read::NotAsked)
         {
             eviction.read = Read::Asked;
-            self.eviction_reads.throttle.waiting.push_back(id);
+            self.eviction_reads.waiting.push_back((id, self.now.steady + OVERDUE));
             self.start_eviction_reads();
         }
     }
@@ -122,18 +133,24 @@ impl Replica {
         Some(Key::new(&request.namespace, &request.eviction.as_ref()?.pod))
     }
 
-    fn start_eviction_reads(&mut self) {
-        while let Some(request) = self.eviction_reads.throttle.next() {
-            if let Some(pod) = self.evicted_pod(request)
-                && self.eviction_reads.throttle.acquire()
-            {
+    pub(super) fn start_eviction_reads(&mut self) {
+        while let Some(&(request, overdue)) = self.eviction_reads.waiting.front()
+            && self.eviction_reads.in_flight < MAX_READS
+        {
+            if self.eviction_reads.in_flight > 0 && self.now.steady < overdue {
+                self.timers.by(Timer::EvictionReads, overdue);
+                break;
+            }
+            self.eviction_reads.waiting.pop_front();
+            if let Some(pod) = self.evicted_pod(request) {
+                self.eviction_reads.in_flight += 1;
                 let covers = self.eviction_reads.last_arrival;
                 self.call(Call::ReadPod(pod.clone()), Purpose::Eviction { request, pod, covers });
             }
         }
-        if self.eviction_reads.throttle.waiting.is_empty() {
-            self.eviction_reads.forget_evidence();
-        }
+        let EvictionReads { waiting, evidence, .. } = &mut self.eviction_reads;
+        let first = waiting.iter().map(|(id, _)| *id).min();
+        evidence.retain(|_, (_, covers)| first.is_some_and(|first| first <= *covers));
     }
 
     pub(super) fn on_eviction_read(
@@ -149,20 +166,21 @@ impl Replica {
         {
             self.eviction_reads.evidence.insert(key, (pod.version, covers));
         }
-        self.eviction_reads.throttle.release();
+        self.eviction_reads.in_flight -= 1;
         self.start_eviction_reads();
         self.end_eviction_read(id, read);
     }
 
     /// The watch has delivered `version` of a pod, and the cache has taken it in.
     pub(super) fn on_pod_event(&mut self, key: &Key, version: u64) {
-        let EvictionReads { throttle, evidence, .. } = &mut self.eviction_reads;
+        let EvictionReads { waiting, evidence, .. } = &mut self.eviction_reads;
         let Some((_, covers)) = evidence.get(key).copied().filter(|(read, _)| version > *read) else {
             return;
         };
-        evidence.retain(|_, (_, other)| *other > covers);
-        let (confirmed, waiting) = throttle.waiting.iter().partition(|id| **id <= covers);
-        throttle.waiting = waiting;
+        evidence.remove(key);
+        let covered = waiting.iter().map(|(id, _)| *id).filter(|id| *id <= covers);
+        let confirmed = Vec::from_iter(covered.take(MAX_SERVED));
+        waiting.retain(|(id, _)| !confirmed.contains(id));
         for id in confirmed {
             let Some(Key { namespace, name }) = self.evicted_pod(id) else { continue };
             let cached =

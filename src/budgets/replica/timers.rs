@@ -13,6 +13,7 @@ pub enum Timer {
     Request(RequestId),
     Budget(Key),
     Lookups(String),
+    EvictionReads,
 }
 
 #[derive(Default)]

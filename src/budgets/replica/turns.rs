@@ -6,7 +6,8 @@
 
 use std::time::Duration;
 
-/// The pause after a replica's own write, in slots. A slot is as long as that write took.
+/// The pause after a replica's own write, in slots. A slot is as long as that write took, up to a limit.
+/// Among rivals it is twice that, since the next in turn has to hear of the write from its watch.
 const SLOTS: u32 = 3;
 const MAX_SLOT: Duration = Duration::from_millis(25);
 /// The API server keeps 25 idle connections to a webhook. After the answers to a larger batch it
@@ -32,14 +33,17 @@ impl Turns {
 
     /// How long to wait from the latest write. `jitter`, from 0 to 1, parts replicas that are level.
     pub fn pause(&self, last_write: Duration, jitter: f64) -> Duration {
-        let slot = last_write.min(MAX_SLOT);
+        let slot = last_write.min(MAX_SLOT) * if self.is_alone() { 1 } else { 2 };
         slot * SLOTS.saturating_sub(self.passed_over) + slot.mul_f64(jitter / 2.0)
     }
 
     /// Whether to cut the pause short. Every write by another starts it again, so that needs a limit.
     pub fn is_due(&self, waiting: usize) -> bool {
-        let is_alone = !self.has_rivals && self.passed_over == 0;
-        self.passed_over > 2 * SLOTS || (is_alone && waiting >= FULL_BATCH)
+        self.passed_over > 2 * SLOTS || (self.is_alone() && waiting >= FULL_BATCH)
+    }
+
+    fn is_alone(&self) -> bool {
+        !self.has_rivals && self.passed_over == 0
     }
 }
 
@@ -86,6 +90,6 @@ mod tests {
             }
             turns.another_wrote();
         }
-        assert!(waited < Duration::from_millis(250), "{waited:?}");
+        assert!(waited < Duration::from_millis(500), "{waited:?}");
     }
 }

@@ -67,6 +67,12 @@ pub struct App {
     pub emptied_at: Option<Time>,
 }
 
+impl App {
+    pub fn new(shape: Shape, size: usize) -> Self {
+        Self { shape, size, usual_size: size, generation: 1, is_fixed: false, emptied_at: None }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
     pub name: String,
@@ -152,6 +158,27 @@ pub struct Budget {
     pub recount: Option<u64>,
     /// As levee wrote it. The oracle never looks inside.
     pub status: Option<std::rc::Rc<super::wire::Status>>,
+}
+
+impl Budget {
+    /// With no settings. Its UID is also its version.
+    pub fn new(uid: u64, choice: Choice, limit: Limit) -> Self {
+        Self {
+            uid,
+            version: uid,
+            generation: 1,
+            choice,
+            limit,
+            by_zone: false,
+            surge: false,
+            deadline: None,
+            min_ready: 0,
+            gate: false,
+            grouping: None,
+            recount: None,
+            status: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -26,14 +26,7 @@ pub fn cluster(dice: &mut Rng, prunes: bool, drains: bool, say: bool) -> Cluster
         let (shape, size) = (SHAPES[dice.usize(..SHAPES.len())], dice.usize(3..=6));
         let shape = if drains && dice.bool() { Shape::Deployment } else { shape };
         let shape = if say && dice.bool() { Shape::StatefulSet } else { shape };
-        cluster.apps.push(App {
-            shape,
-            size,
-            usual_size: size,
-            generation: 1,
-            is_fixed: false,
-            emptied_at: None,
-        });
+        cluster.apps.push(App::new(shape, size));
     }
     for uid in 1..=dice.u64(1..=3) {
         let app = dice.usize(..cluster.apps.len());
@@ -59,21 +52,8 @@ pub fn cluster(dice: &mut Rng, prunes: bool, drains: bool, say: bool) -> Cluster
             drains && dice.bool(),
             (drains && !prunes && !by_zone && dice.u8(..4) > 0).then_some(20 * SECOND),
         );
-        let mut budget = Budget {
-            uid,
-            version: uid,
-            generation: 1,
-            choice,
-            limit,
-            by_zone,
-            surge,
-            deadline,
-            min_ready,
-            gate,
-            grouping,
-            recount: None,
-            status: None,
-        };
+        let mut budget =
+            Budget { by_zone, surge, deadline, min_ready, gate, grouping, ..Budget::new(uid, choice, limit) };
         budget.limit = self::limit(dice, &cluster, &budget);
         cluster.budgets.insert(format!("budget{uid}"), budget);
         cluster.revision = uid;

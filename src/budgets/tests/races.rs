@@ -159,24 +159,53 @@ fn a_relist_that_replaces_bare_pods_does_not_inflate_their_total() {
     assert_eq!((status.total_replicas, status.unavailable_allowed), (3, 1));
 }
 
+/// That many evictions of pods named by their numbers, all reserved. Each pod up to 20 exists.
+fn reserved_evictions(count: RequestId) -> Stage {
+    let names = Vec::from_iter((1..=20).map(|id| id.to_string()));
+    let mut stage = Stage::new(20, &Vec::from_iter(names.iter().map(String::as_str)));
+    (1..=count).for_each(|id| stage.evict(id, &id.to_string()));
+    stage.store_writes(20);
+    stage
+}
+
 #[test]
 fn one_read_serves_the_evictions_that_arrived_before_it_and_no_later_one() {
-    let names = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k"];
-    let mut stage = Stage::new(11, &names);
-    (1..=10).zip(names).for_each(|(id, name)| stage.evict(id, name));
-    stage.store_writes(11);
-    // Four reads are in flight. The answer to the first starts that of `e`, and its answer that of `i`.
-    stage.read_shows(ready("a"));
-    stage.evict(11, "k");
-    stage.pass_a_second();
-    stage.store_writes(11);
-    ["b", "c", "d", "e"].into_iter().for_each(|name| stage.read_shows(ready(name)));
-    assert_eq!(stage.admitted(), [1, 2, 3, 4, 5]);
+    let mut stage = reserved_evictions(4);
+    // The answer to each read starts the next.
+    stage.read_shows(ready("1"));
+    stage.evict(5, "5");
+    stage.store_writes(20);
+    stage.read_shows(ready("2"));
+    assert_eq!(stage.admitted(), [1, 2]);
 
-    stage.set_pod(&pod("a", 20, json!({})));
-    assert_eq!(stage.admitted(), [1, 2, 3, 4, 5], "the read of a began before j arrived");
-    stage.set_pod(&pod("e", 21, json!({})));
-    assert_eq!(stage.admitted(), [1, 2, 3, 4, 5, 10], "the read of e began before k arrived");
+    stage.set_pod(&pod("1", 20, json!({})));
+    assert_eq!(stage.admitted(), [1, 2], "the read of 1 began before the others arrived");
+    stage.set_pod(&ready("2"));
+    assert_eq!(stage.admitted(), [1, 2], "that version is no later than the read");
+    stage.set_pod(&pod("2", 21, json!({})));
+    assert_eq!(stage.admitted(), [1, 2, 4], "3 has a read of its own, and 5 arrived after that of 2 began");
+}
+
+#[test]
+fn each_read_serves_eight_more_evictions() {
+    let mut stage = reserved_evictions(20);
+    ["1", "2", "3"].into_iter().for_each(|name| stage.read_shows(ready(name)));
+    stage.set_pod(&pod("2", 20, json!({})));
+    assert_eq!(stage.admitted(), Vec::from_iter((1..=3).chain(5..=12)));
+    stage.set_pod(&pod("3", 21, json!({})));
+    stage.read_shows(ready("4"));
+    assert_eq!((stage.admitted().len(), stage.calls.len()), (20, 0));
+}
+
+#[test]
+fn a_read_that_hangs_holds_up_no_other_eviction_for_long() {
+    let mut stage = reserved_evictions(6);
+    assert_eq!(stage.calls.len(), 1);
+    stage.calls.clear();
+    stage.pass_a_second();
+    assert_eq!(stage.calls.len(), 3);
+    (2..=6).for_each(|id| stage.read_shows(ready(&id.to_string())));
+    assert_eq!(stage.admitted(), [2, 3, 4, 5, 6]);
 }
 
 #[test]
