@@ -8,7 +8,6 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::api::{EvictParams, PostParams};
 use levee_sandbox::{Sandbox, evict};
 
 use crate::{
@@ -38,14 +37,17 @@ struct Arm {
     name: &'static str,
     budget: Option<BudgetKind>,
     replicas: usize,
+    /// Whether the API server calls levee.
+    is_called: bool,
 }
 
-const ARMS: [Arm; 5] = [
-    Arm { name: "unguarded", budget: None, replicas: 0 },
-    Arm { name: "levee, no budget", budget: None, replicas: 1 },
-    Arm { name: "levee", budget: Some(LEVEE_BUDGET), replicas: 1 },
-    Arm { name: "levee, 3 replicas", budget: Some(LEVEE_BUDGET), replicas: 3 },
-    Arm { name: "PodDisruptionBudget", budget: Some(NATIVE_BUDGET), replicas: 0 },
+const ARMS: [Arm; 6] = [
+    Arm { name: "unguarded", budget: None, replicas: 0, is_called: false },
+    Arm { name: "levee, no budget", budget: None, replicas: 1, is_called: false },
+    Arm { name: "levee, the call alone", budget: None, replicas: 1, is_called: true },
+    Arm { name: "levee", budget: Some(LEVEE_BUDGET), replicas: 1, is_called: true },
+    Arm { name: "levee, 3 replicas", budget: Some(LEVEE_BUDGET), replicas: 3, is_called: true },
+    Arm { name: "PodDisruptionBudget", budget: Some(NATIVE_BUDGET), replicas: 0, is_called: false },
 ];
 
 /// One sample a round.
@@ -62,7 +64,7 @@ struct Measured {
     writes_for_refusals: usize,
 }
 
-pub struct Results([Measured; 5]);
+pub struct Results([Measured; ARMS.len()]);
 
 pub async fn run(sandbox: &Sandbox, rounds: usize) -> Result<Results> {
     let client = sandbox.client();
@@ -92,13 +94,13 @@ async fn turn(sandbox: &Sandbox, fleet: &Fleet, arm: &Arm, measured: &mut Measur
         fleet.budget(*kind, app, *replicas, *floor).await?;
         fleet.counted(*kind, app, *ready).await?;
     }
+    if arm.is_called && arm.budget.is_none() {
+        replicas.call_without_budget(fleet).await?;
+    }
     // Opens the connections of the clients and of the API server.
-    let post_options = PostParams { dry_run: true, field_manager: None };
-    let dry_run = EvictParams { post_options, delete_options: None };
-    let warm_up = async |index| drop(fleet.pods().evict(&format!("web-{index}"), &dry_run).await);
+    let warm_up = async |index| fleet.rehearse(&format!("web-{index}")).await;
     stream::iter(0..2 * CLIENTS).for_each_concurrent(CLIENTS, warm_up).await;
-    // A namespace without budgets never calls levee.
-    if arm.budget.is_some() {
+    if arm.is_called {
         replicas.ensure_http1().await?;
     }
 
@@ -229,7 +231,7 @@ impl Results {
         for (title, samples) in COLUMNS {
             println!("| {title} | {} |", self.0.each_ref().map(|arm| samples(arm).to_string()).join(" | "));
         }
-        let [unguarded, no_budget, levee, three, pdb] = &self.0;
+        let [unguarded, no_budget, _, levee, three, pdb] = &self.0;
         println!(
             "\n| Against unguarded, round by round | Burst throughput | Burst p99 | One at a time |\n|---|---|---|---|"
         );

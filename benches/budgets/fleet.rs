@@ -12,8 +12,8 @@ use k8s_openapi::{
 use kube::{
     Api, Client, Resource,
     api::{
-        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
-        PostParams,
+        ApiResource, DeleteParams, DynamicObject, EvictParams, GroupVersionKind, ListParams, Patch,
+        PatchParams, PostParams,
     },
 };
 use levee_sandbox::{Sandbox, fixtures, until};
@@ -79,6 +79,12 @@ impl Fleet {
         let params = PatchParams { field_manager: Some("kubelet".into()), ..Default::default() };
         self.pods().patch_status(pod, &params, &Patch::Merge(json!({"status": status(ready)?}))).await?;
         Ok(())
+    }
+
+    /// Evicts a pod as a dry run, whatever the answer.
+    pub async fn rehearse(&self, pod: &str) {
+        let post_options = PostParams { dry_run: true, field_manager: None };
+        drop(self.pods().evict(pod, &EvictParams { post_options, delete_options: None }).await);
     }
 
     /// A budget that keeps `floor` of the app's pods.

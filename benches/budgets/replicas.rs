@@ -5,11 +5,19 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use levee_sandbox::{Balancer, Levee, Sandbox};
+use k8s_openapi::{
+    api::admissionregistration::v1::ValidatingWebhookConfiguration,
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
+};
+use kube::{Api, api::PostParams};
+use levee_sandbox::{Balancer, Levee, Sandbox, until};
 
-use crate::LEVEE;
+use crate::{LEVEE, fleet::Fleet};
+
+/// The webhook configuration that [`Replicas::call_without_budget`] makes.
+const COPY: &str = "copy";
 
 #[derive(Default)]
 pub struct Replicas {
@@ -37,6 +45,28 @@ impl Replicas {
         }
     }
 
+    /// Has levee called for a namespace without budgets, by a copy of its entry. It admits at once, so
+    /// this shows what the call alone costs.
+    pub async fn call_without_budget(&self, fleet: &Fleet) -> Result<()> {
+        let api = Api::<ValidatingWebhookConfiguration>::all(fleet.client.clone());
+        let mut entries = api.get("levee").await?.webhooks.into_iter().flatten();
+        let mut entry = entries.find(|entry| entry.name == "guarded-pods.levee.dev").context("no entry")?;
+        let name = [("kubernetes.io/metadata.name".to_owned(), fleet.namespace.clone())];
+        entry.namespace_selector =
+            Some(LabelSelector { match_labels: Some(name.into()), match_expressions: None });
+        let metadata = ObjectMeta { name: Some(COPY.to_owned()), ..Default::default() };
+        api.create(
+            &PostParams::default(),
+            &ValidatingWebhookConfiguration { metadata, webhooks: Some(vec![entry]) },
+        )
+        .await?;
+        until("levee to be called", async || {
+            fleet.rehearse("web-0").await;
+            Ok(self.metric("levee_budget_verdicts_total").await? > 0.0)
+        })
+        .await
+    }
+
     /// After concurrent reviews. HTTP/2 would have taken them all to one replica, on one connection.
     pub async fn ensure_http1(&self) -> Result<()> {
         for replica in &self.all {
@@ -58,7 +88,7 @@ impl Replicas {
     pub async fn stop(self, sandbox: &Sandbox) -> Result<()> {
         try_join_all(self.all.iter().map(Levee::stop)).await?;
         sandbox
-            .kubectl_ok(["delete", "--ignore-not-found", "validatingwebhookconfiguration", "levee"])
+            .kubectl_ok(["delete", "--ignore-not-found", "validatingwebhookconfiguration", "levee", COPY])
             .await?;
         Ok(())
     }
