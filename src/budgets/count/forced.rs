@@ -19,8 +19,13 @@ impl Count<'_> {
         }
         self.require_storage(DEADLINE);
         self.forced = self.budget.stored.as_ref().and_then(|stored| stored.forced.clone());
-        let is_replaced =
-            self.forced.as_ref().is_some_and(|forced| self.pods.available >= forced.available_after);
+        // A cache that has yet to show the pod go may be behind that of the replica which forced it. It
+        // would take a failure that it has not seen for the replacement.
+        let is_going = |uid: &str| self.held.iter().any(|held| *held.reservation.uid == *uid);
+        let is_replaced = self
+            .forced
+            .as_ref()
+            .is_some_and(|forced| self.pods.available >= forced.available_after && !is_going(&forced.uid));
         if is_replaced || self.forced_for().is_zero() || !Safeguard::OneForcedPod.holds() {
             self.forced = None;
         }

@@ -214,3 +214,27 @@ fn a_pod_that_is_listed_again_unchanged_stays_where_it_is() {
     set(&mut namespace, &pod("a", 1, json!({"status": {"conditions": []}})));
     assert_eq!(with_count(&mut namespace, view(0), |count| count.own.available), 2);
 }
+
+#[test]
+fn a_failure_that_only_the_forcing_replica_has_seen_is_no_replacement() {
+    let settings = json!({"metadata": {"annotations": {"levee.dev/deadline": "30m"}}});
+    let [mut ahead, mut behind] = [three(), three()];
+    ahead.set_budget(budget(2, &settings, None), at(0));
+    set(&mut ahead, &pod("c", 4, json!({"status": {"conditions": []}})));
+    let evict = eviction(&pod("a", 1, json!({})));
+    let status = with_count(&mut ahead, view(0), |mut count| {
+        count.reserve(&evict.pod, evict.reservation(1, [].into()));
+        count.force(&evict.pod);
+        count.status()
+    });
+    let holds_next =
+        |namespace: &mut Namespace| with_count(namespace, view(1), |count| count.forced.is_some());
+    behind.set_budget(budget(3, &settings, status), at(0));
+    assert!(holds_next(&mut behind));
+
+    set(&mut behind, &pod("c", 4, json!({"status": {"conditions": []}})));
+    behind.set_pod("a", None);
+    assert!(holds_next(&mut behind));
+    set(&mut behind, &pod("d", 6, json!({})));
+    assert!(!holds_next(&mut behind));
+}
