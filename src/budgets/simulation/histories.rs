@@ -2,13 +2,15 @@
 //! played without the excuse.
 
 use super::{
-    model::{Action, App, Budget, Choice, Cluster, Container, Limit, Pod, Shape, Status, Time},
+    model::{Action, App, Budget, Choice, Cluster, Container, Cordon, Limit, Pod, Shape, Status, Time},
     oracle::{Case, Knowledge, Oracle},
 };
 
 struct History {
     cluster: Cluster,
     oracle: Oracle,
+    /// Nothing else refuses what levee admits.
+    lands: bool,
 }
 
 impl History {
@@ -30,7 +32,7 @@ impl History {
         };
         let mut oracle = Oracle::default();
         oracle.observe(&cluster, 0);
-        Self { cluster, oracle }
+        Self { cluster, oracle, lands: true }
     }
 
     fn change(&mut self, now: Time, change: impl FnOnce(&mut Cluster)) {
@@ -39,8 +41,8 @@ impl History {
     }
 
     fn accepts(&mut self, now: Time, action: Action, pod: &str, knowledge: &Knowledge) -> bool {
-        let pod = &self.cluster.pods[pod];
-        let case = Case { request: now, pod, action, knowledge, as_teardown: false, lands: true };
+        let (pod, lands) = (&self.cluster.pods[pod], self.lands);
+        let case = Case { request: now, pod, action, knowledge, as_teardown: false, lands };
         self.oracle.admit(&self.cluster, &case, now).is_ok()
     }
 }
@@ -70,5 +72,20 @@ fn only_a_lagging_replica_may_pair_an_old_size_with_a_new_role() {
         });
         let knowledge = Knowledge { workloads, ..arrived(150) };
         assert_eq!(history.accepts(160, Action::Evict, "1", &knowledge), is_accepted);
+    }
+}
+
+#[test]
+fn the_next_deadline_runs_from_a_pods_first_admission() {
+    for (next, is_accepted) in [(200, true), (199, false)] {
+        let mut history = History::new(Choice::App(0), Limit::MaxUnavailable(0));
+        history.change(0, |cluster| cluster.budgets.get_mut("budget").unwrap().deadline = Some(100));
+        history.oracle.cordons.push(Cordon { zone: 0, from: 0, until: Time::MAX });
+        history.oracle.first_refusals.extend([(0, 0), (3, 0)]);
+        for (now, lands) in [(100, false), (110, true)] {
+            history.lands = lands;
+            assert!(history.accepts(now, Action::Evict, "0", &arrived(now)));
+        }
+        assert_eq!(history.accepts(next, Action::Evict, "3", &arrived(next)), is_accepted);
     }
 }

@@ -61,6 +61,8 @@ struct Record {
     knows_sizes: bool,
     last_admission: Option<Time>,
     last_forced: Option<Forced>,
+    /// The same, but something else may have refused it afterwards.
+    last_turn: Option<Forced>,
     /// When a pod last went on its gate's word.
     last_gated: Option<Time>,
 }
@@ -148,6 +150,7 @@ impl Oracle {
                 knows_sizes: false,
                 last_admission: None,
                 last_forced: None,
+                last_turn: None,
                 last_gated: None,
             };
             let record = self.budgets.entry(budget.uid).or_insert_with(new);
@@ -209,7 +212,7 @@ impl Oracle {
     pub fn restored(&mut self, cluster: &Cluster, now: Time) {
         self.vacated.clear();
         self.budgets.values_mut().for_each(|record| {
-            (record.knows_sizes, record.last_forced, record.last_gated) = (false, None, None)
+            (record.knows_sizes, record.last_forced, record.last_turn, record.last_gated) = Default::default()
         });
         let restarting = cluster.pods.values().filter(|pod| pod.status.ready && !pod.serves());
         let excused = |pod: &Pod| {
@@ -444,8 +447,14 @@ impl Oracle {
         }) {
             return Err(format!("{flaw}; the last pod to go by its deadline has not been replaced"));
         }
+        // The next deadline runs from the pod's first admission, since levee is not told whether one lands.
+        let first = self.budgets[&budget.uid]
+            .last_turn
+            .filter(|turn| turn.pod == pod.uid && now < turn.arrived + MEMORY);
+        let forced =
+            Forced { pod: pod.uid, arrived: first.map_or(knowledge.arrived, |first| first.arrived), known };
+        self.budgets.entry(budget.uid).and_modify(|record| record.last_turn = Some(forced));
         if case.lands && last.is_none_or(|last| last.pod != pod.uid) {
-            let forced = Forced { pod: pod.uid, arrived: knowledge.arrived, known };
             self.budgets.entry(budget.uid).and_modify(|record| record.last_forced = Some(forced));
             self.forced += 1;
         }
