@@ -38,6 +38,8 @@ const BATCH: usize = 5;
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(5);
 const AFTER_DENIAL: Duration = Duration::from_secs(10);
+/// How long the cache is given to show a write. It never does if a restore of etcd has undone that.
+const ECHO_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Remedy {
@@ -124,8 +126,8 @@ pub struct Remedies {
 struct Waits {
     /// The last request that this replica has refused, for each pod.
     asks: BTreeMap<Arc<str>, Ask>,
-    /// The version that this replica gave a pod, until its cache has that.
-    written: BTreeMap<Arc<str>, u64>,
+    /// This replica's last write to each pod, until its cache has that.
+    written: BTreeMap<Arc<str>, Written>,
     /// Until when an object is left alone, after a remedy that the cache may not show or that has failed.
     left_alone: BTreeMap<Owner, Duration>,
     /// Since when each detached pod could have been evicted.
@@ -136,6 +138,11 @@ struct Waits {
     wanted: Option<Duration>,
     paused_until: Duration,
     is_writing: bool,
+}
+
+struct Written {
+    version: u64,
+    forget_at: Duration,
 }
 
 /// What one look at a namespace finds to do.
@@ -180,7 +187,7 @@ impl Waits {
 
     /// Whether the cache has yet to show this replica's last write to the pod.
     fn is_behind(&self, pod: &Pod) -> bool {
-        self.written.get(&*pod.name).is_some_and(|written| pod.version < *written)
+        self.written.get(&*pod.name).is_some_and(|written| pod.version < written.version)
     }
 }
 
@@ -223,6 +230,7 @@ impl Remedies {
             self.update(&name, |waits| {
                 let view = replica.view(now);
                 waits.left_alone.retain(|_, until| now.steady < *until);
+                waits.written.retain(|_, written| now.steady < written.forget_at);
                 if view.leader && !view.stale && view.listing.is_none() {
                     waits.plan_surge_ends(&name, replica, now, &mut plan);
                     waits.plan_wakes(&name, replica, now, &mut plan);
@@ -247,17 +255,18 @@ impl Remedies {
         if let Some((_, outcome)) = marks.next_back() {
             self.is_denied = *outcome == Outcome::Denied;
         }
+        let written = |version| Written { version, forget_at: now.steady + ECHO_LIMIT };
         self.update(namespace, |waits| {
             waits.is_writing = false;
             for (remedy, outcome) in outcomes {
                 let object = remedy.object();
                 match (remedy, outcome) {
                     (Remedy::Mark { condition, .. }, Outcome::Done(version)) => {
-                        waits.written.insert(object.name.name.clone(), *version);
+                        waits.written.insert(object.name.name.clone(), written(*version));
                         waits.recorded(&object.name.name, condition, now);
                     }
                     (Remedy::Detach { .. } | Remedy::Reattach { .. }, Outcome::Done(version)) => {
-                        waits.written.insert(object.name.name.clone(), *version);
+                        waits.written.insert(object.name.name.clone(), written(*version));
                     }
                     (Remedy::Mark { .. }, _) => {
                         let pause = if *outcome == Outcome::Denied { AFTER_DENIAL } else { AFTER_FAILURE };

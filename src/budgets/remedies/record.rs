@@ -75,7 +75,7 @@ impl Waits {
 
     pub(super) fn plan_records(&mut self, namespace: Option<&Namespace>, now: Now, plan: &mut Plan) {
         let cached = |name: &str| namespace?.index().pods.get(name);
-        self.written.retain(|name, written| cached(name).is_some_and(|pod| pod.version < *written));
+        self.written.retain(|name, written| cached(name).is_some_and(|pod| pod.version < written.version));
         if !self.written.is_empty() {
             plan.again_at(now.steady + PAUSE);
         }

@@ -5,12 +5,13 @@ use std::collections::VecDeque;
 use super::*;
 use crate::{
     budgets::{
-        api::BUDGETS,
+        api::{BUDGETS, pending::Pending},
         count::ledger::Lapses,
         index::{
             owners::Lookup,
             workload::{Size, Workload},
         },
+        remedies::{Outcome, Remedies, Remedy},
         replica::{
             Config, Replica,
             io::{Call, CallId, Effect, Event, Input, Object, Reply, RequestId, Review, Subject},
@@ -297,4 +298,26 @@ fn a_slow_write_leaves_no_moment_in_which_a_repeat_renews_its_reservation() {
     stage.store_writes(1);
     assert_eq!(stage.admitted(), [1, 2]);
     assert_eq!(stage.answers[&3].as_ref().unwrap_err().cause.label(), "yielding");
+}
+
+#[test]
+fn a_wait_ends_though_a_restore_has_undone_the_last_write_to_its_pod() {
+    let (mut stage, mut remedies) = (Stage::new(1, &["b", "c"]), Remedies::default());
+    stage.step(Input::Leader(true));
+    let wait =
+        Pending { operation: Operation::Evict, caller: "".into(), since: at(0).wall, asked: at(0).wall };
+    let condition = wait.condition("no room");
+    let restored =
+        pod("a", 1, json!({"status": {"conditions": [{"type": "Ready", "status": "True"}, condition]}}));
+    stage.set_pod(&restored);
+    stage.pass_a_second();
+    stage.store_writes(1);
+    remedies.changed("shop");
+    let undone = Remedy::Mark { pod: restored.reduce().reference(), condition };
+    remedies.done("shop", &[(undone, Outcome::Done(900))], at(1));
+
+    let woken = (1..100).find_map(|second| Some((second, remedies.next(&mut stage.replica, at(second))?.1)));
+    let (second, writes) = woken.unwrap();
+    let [Remedy::Mark { condition, .. }] = &writes[..] else { panic!("{writes:?}") };
+    assert_eq!((second, condition.reason.as_deref()), (61, Some("Allowed")));
 }
