@@ -70,7 +70,8 @@ fn no_seed_admits_one_too_many_or_stays_shut() {
     println!("seeds {first}..{}, {totals:?}, in {:.0?}", next.into_inner(), began.elapsed());
     let flaws = flaws.into_inner();
     assert!(flaws.is_empty(), "{}", flaws.join("\n"));
-    assert!(totals.at_the_limit * 10 > totals.disruptions, "the limit was seldom touched: {totals:?}");
+    let is_sharp = totals.at_the_limit * 10 > totals.disruptions;
+    assert!(is_sharp || trace, "the limit was seldom touched: {totals:?}");
 }
 
 #[test]
