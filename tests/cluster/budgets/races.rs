@@ -84,10 +84,41 @@ async fn a_stale_object_and_repeated_reviews_cost_exactly_one() {
         outcome.unwrap();
     }
     replica.evict(&app, "web-0").await.unwrap();
-    assert_eq!(reservations(&app.counts("web", [3, 2, 2, 0]).await), ["web-0"]);
+    let status = app.counts("web", [3, 2, 2, 0]).await;
+    assert_eq!(reservations(&status), ["web-0"]);
+    assert_eq!(entries(&status).len(), 1, "{status}");
 
     let not_yet_ready = with(pod("web-1").await, json!({"status": {"phase": "Pending", "conditions": []}}));
     refused(replica.review(&app, delete(not_yet_ready)).await, 403, "no room");
+}
+
+#[tokio::test]
+async fn an_update_that_is_reviewed_again_costs_one_in_its_budget_and_in_the_next() {
+    let stage = Stage::new("reviewed-again").await;
+    let replica = stage.replica(&[]).await;
+    let app = with_room_for_one(stage.app.clone()).await;
+
+    // The pod changes while the first review waits, so the API server starts over.
+    let held = replica.proxy.hold_requests(status_writes(&app));
+    let (update, ()) = tokio::join!(app.set_image("web-0", "app:2"), async {
+        let is_waiting = async || Ok(replica.levee.metric("levee_reviews_in_progress", &[]).await? > 0.0);
+        held.wait_hit().await.unwrap();
+        until("the review to be waiting", is_waiting).await.unwrap();
+        app.annotate("web-0", kubelet::HOLD, Some("true")).await;
+        held.release();
+    });
+    update.expect("its first entry is not in its way");
+    let made = entries(&app.counts("web", [3, 2, 2, 0]).await).len();
+    assert!(made >= 2, "it was reviewed once");
+
+    app.budget("next", max_unavailable("web", 2)).await;
+    let status = app.counts("next", [3, 1, 2, 1]).await;
+    assert_eq!(reservations(&status), ["web-0"]);
+    assert_eq!(entries(&status).len(), made, "{status}");
+
+    app.annotate("web-0", kubelet::HOLD, None).await;
+    app.settled("web", [3, 2, 3, 1]).await;
+    app.settled("next", [3, 1, 3, 2]).await;
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! A cluster guarded by levee, and a namespace in it to play with.
 
+use std::collections::BTreeSet;
+
 use anyhow::ensure;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
@@ -391,10 +393,17 @@ impl Space {
     }
 }
 
-/// The names of the pods that a status reserves.
+/// The names of the pods that a status reserves, each once. The API server reviews a write again if it
+/// first tried it on a stale pod, so one request can leave several entries.
 pub fn reservations(status: &Value) -> Vec<String> {
+    let pods = entries(status).into_iter().map(|key| key.split('/').next().unwrap().to_owned());
+    Vec::from_iter(BTreeSet::from_iter(pods))
+}
+
+/// The keys of a status's entries. Only a test that controls every review can tell how many there are.
+pub fn entries(status: &Value) -> Vec<&String> {
     let maps = ["disruptedPods", "unavailablePods"].into_iter().filter_map(|map| status[map].as_object());
-    maps.flat_map(|map| map.keys()).map(|key| key.split('/').next().unwrap().to_owned()).collect()
+    maps.flat_map(|map| map.keys()).collect()
 }
 
 /// As a list of conditions. Kubernetes takes one without a recent time for stale, and resets it at once.
