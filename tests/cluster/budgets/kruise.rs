@@ -82,7 +82,7 @@ async fn an_update_is_reserved(app: &Space) {
     app.counts("db", [3, 2, 3, 1]).await;
     app.annotate("db-0", kubelet::HOLD, Some("true")).await;
     app.set_image("db-0", "app:2").await.unwrap();
-    assert_eq!(reservations(&app.status("db").await), ["db-0"]);
+    assert_eq!(reserved_pods(&app.status("db").await), ["db-0"]);
     refused(app.set_image("db-1", "app:2").await, 403, "db-0 (being updated)");
     app.annotate("db-0", kubelet::HOLD, None).await;
     app.settled("db", [3, 2, 3, 1]).await;

@@ -17,7 +17,7 @@ async fn a_new_budget_counts_what_the_one_that_it_replaces_has_admitted() {
     // The old one is gone before the new one has a status.
     app.create(app.budget_object("new", max_unavailable("web", 1), serde_json::json!({}))).await;
     app.budgets().delete("old", &Default::default()).await.unwrap();
-    assert_eq!(reservations(&app.counts("new", [3, 2, 2, 0]).await), ["web-0"]);
+    assert_eq!(reserved_pods(&app.counts("new", [3, 2, 2, 0]).await), ["web-0"]);
     refused(app.evict("web-1").await, 429, "web-0 (being updated)");
     app.annotate("web-0", kubelet::HOLD, None).await;
     app.settled("new", [3, 2, 3, 1]).await;

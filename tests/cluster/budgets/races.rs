@@ -84,9 +84,7 @@ async fn a_stale_object_and_repeated_reviews_cost_exactly_one() {
         outcome.unwrap();
     }
     replica.evict(&app, "web-0").await.unwrap();
-    let status = app.counts("web", [3, 2, 2, 0]).await;
-    assert_eq!(reservations(&status), ["web-0"]);
-    assert_eq!(entries(&status).len(), 1, "{status}");
+    assert_eq!(reservations(&app.counts("web", [3, 2, 2, 0]).await), ["web-0"]);
 
     let not_yet_ready = with(pod("web-1").await, json!({"status": {"phase": "Pending", "conditions": []}}));
     refused(replica.review(&app, delete(not_yet_ready)).await, 403, "no room");
@@ -108,13 +106,11 @@ async fn an_update_that_is_reviewed_again_costs_one_in_its_budget_and_in_the_nex
         held.release();
     });
     update.expect("its first entry is not in its way");
-    let made = entries(&app.counts("web", [3, 2, 2, 0]).await).len();
+    let made = reservations(&app.counts("web", [3, 2, 2, 0]).await).len();
     assert!(made >= 2, "it was reviewed once");
 
     app.budget("next", max_unavailable("web", 2)).await;
-    let status = app.counts("next", [3, 1, 2, 1]).await;
-    assert_eq!(reservations(&status), ["web-0"]);
-    assert_eq!(entries(&status).len(), made, "{status}");
+    assert_eq!(reservations(&app.counts("next", [3, 1, 2, 1]).await), vec!["web-0"; made]);
 
     app.annotate("web-0", kubelet::HOLD, None).await;
     app.settled("web", [3, 2, 3, 1]).await;

@@ -393,17 +393,16 @@ impl Space {
     }
 }
 
-/// The names of the pods that a status reserves, each once. The API server reviews a write again if it
-/// first tried it on a stale pod, so one request can leave several entries.
+/// The name of the pod in each of a status's entries.
 pub fn reservations(status: &Value) -> Vec<String> {
-    let pods = entries(status).into_iter().map(|key| key.split('/').next().unwrap().to_owned());
-    Vec::from_iter(BTreeSet::from_iter(pods))
+    let maps = ["disruptedPods", "unavailablePods"].into_iter().filter_map(|map| status[map].as_object());
+    maps.flat_map(|map| map.keys()).map(|key| key.split('/').next().unwrap().to_owned()).collect()
 }
 
-/// The keys of a status's entries. Only a test that controls every review can tell how many there are.
-pub fn entries(status: &Value) -> Vec<&String> {
-    let maps = ["disruptedPods", "unavailablePods"].into_iter().filter_map(|map| status[map].as_object());
-    maps.flat_map(|map| map.keys()).collect()
+/// Those names, each once, for use after an update. The API server reviews an update again if it first
+/// tried it on a stale pod, and each review leaves an entry.
+pub fn reserved_pods(status: &Value) -> Vec<String> {
+    Vec::from_iter(BTreeSet::from_iter(reservations(status)))
 }
 
 /// As a list of conditions. Kubernetes takes one without a recent time for stale, and resets it at once.

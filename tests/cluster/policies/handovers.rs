@@ -3,7 +3,7 @@
 use std::{cell::Cell, time::Duration};
 
 use super::*;
-use crate::budgets::world::{max_unavailable, reservations};
+use crate::budgets::world::{max_unavailable, reserved_pods};
 
 /// Every budget here allows one disruption of `db`'s three pods, and a reservation has taken that.
 pub async fn a_reservation_passes_from_budget_to_budget(site: &Site) {
@@ -23,7 +23,7 @@ pub async fn a_reservation_passes_from_budget_to_budget(site: &Site) {
     };
     let is_under = async |stem| {
         let [budget] = app.has([stem]).await;
-        assert_eq!(reservations(&budget.data["status"]), ["db-0"], "{stem}");
+        assert_eq!(reserved_pods(&budget.data["status"]), ["db-0"], "{stem}");
         budget
     };
     let changes = async {

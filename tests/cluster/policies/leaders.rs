@@ -3,7 +3,7 @@
 use levee_sandbox::{Levee, Proxy, Requests, proxy::Rule};
 
 use super::*;
-use crate::budgets::world::{refused, reservations};
+use crate::budgets::world::{refused, reserved_pods};
 
 #[tokio::test]
 async fn one_policy_guards_a_whole_cluster_whatever_happens_to_its_leader() {
@@ -78,7 +78,7 @@ impl Victim<'_> {
     async fn dies_at(&mut self, step: Rule, obstacle: Option<Rule>) {
         self.levee.die_at(step, obstacle).await.unwrap();
         let budgets = self.app.all_budgets().await;
-        let is_reserved = |budget: &DynamicObject| reservations(&budget.data["status"]) == ["db-0"];
+        let is_reserved = |budget: &DynamicObject| reserved_pods(&budget.data["status"]) == ["db-0"];
         assert!(budgets.iter().any(is_reserved), "no budget has the reservation: {budgets:?}");
         let dry_run = kube::api::DeleteParams::default().dry_run();
         assert!(self.app.pods().delete("db-1", &dry_run).await.is_err(), "a second pod could be deleted");
@@ -109,7 +109,7 @@ impl Victim<'_> {
 
         app.tallies([1, 0, 0, 0]).await;
         let status = app.counts(&budget.name_any(), [3, 2, 2, 0]).await;
-        assert_eq!(reservations(&status), ["db-0"]);
+        assert_eq!(reserved_pods(&status), ["db-0"]);
         refused(app.delete("db-1").await, 403, &budget.name_any());
     }
 
