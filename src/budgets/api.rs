@@ -1,7 +1,9 @@
 //! What is stored: budgets, their settings and status, and the keys of reservations.
 
 mod budget;
+mod digest;
 pub mod gate;
+pub mod generated;
 mod operation;
 mod owner;
 pub mod pending;
@@ -12,4 +14,4 @@ pub mod settings;
 mod status;
 pub mod surge;
 
-pub use self::{budget::*, operation::Operation, owner::*, status::*};
+pub use self::{budget::*, digest::digest, operation::Operation, owner::*, status::*};

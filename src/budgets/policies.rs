@@ -8,7 +8,6 @@
 //! a leader can be killed between any two.
 
 mod assignment;
-mod names;
 mod plan;
 mod policy;
 mod snapshot;
@@ -19,7 +18,6 @@ mod wanted;
 mod workloads;
 
 pub use self::{
-    names::is_generated,
     plan::{Plan, Step, Succession},
     policy::{Policy, Rules},
     snapshot::{Snapshot, binds},

@@ -1,10 +1,11 @@
 //! The safeguards that the promise rests on, by name, so that the simulation can take each away and
 //! show that it then fails. Outside tests they always hold.
+//!
+//! Taking one away only leaves a step out. Where a fault needs a wrong algorithm in place of the right
+//! one, the simulation brings it about from outside.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Safeguard {
-    /// A write whose outcome is unknown admits nobody.
-    KnownWrite,
     /// An entry that leaves the status counts until this replica's own cache has caught up.
     DepartedEntries,
     /// Pods are listed again after a gap in the watch of budgets.
@@ -25,20 +26,14 @@ pub enum Safeguard {
     UnknownMembers,
     /// A budget counts what others admitted without asking it.
     InheritedEntries,
-    /// Removing a pod does not lower the size of an owner that has none.
-    PeakSize,
     /// Those sizes are read from the status.
     StoredSizes,
     /// The status remembers the domain of a pod that is gone.
     RememberedDomain,
-    /// An update is reserved until the last restart that it causes.
-    LastRestart,
     /// An entry is dropped early only if no request was admitted on it.
     ReliedOnEntries,
     /// A request is admitted only while its entries leave it time to land.
     TimeToLand,
-    /// Entries lapse by the time since they were seen, and not by their timestamps.
-    SteadyClock,
     /// An entry for a pod that is gone ends even if its version lies in the future.
     FutureVersions,
     /// After a deadline, a pod goes beyond the limit only once the last such pod has been replaced.

@@ -83,8 +83,7 @@ fn a_seed_replays_exactly() {
 
 /// Each has a seed that shows it. A change to levee or to the model shifts what a seed does, so the
 /// search goes on from there, and prints the seed to write here.
-const SAFEGUARDS: [(Safeguard, u64); 23] = [
-    (Safeguard::KnownWrite, 0),
+const SAFEGUARDS: [(Safeguard, u64); 19] = [
     (Safeguard::DepartedEntries, 2),
     (Safeguard::ListAfterGap, 339),
     (Safeguard::WholeList, 379),
@@ -95,13 +94,10 @@ const SAFEGUARDS: [(Safeguard, u64); 23] = [
     (Safeguard::TornDownPods, 56),
     (Safeguard::UnknownMembers, 73),
     (Safeguard::InheritedEntries, 12),
-    (Safeguard::PeakSize, 1),
     (Safeguard::StoredSizes, 46),
     (Safeguard::RememberedDomain, 31),
-    (Safeguard::LastRestart, 2),
     (Safeguard::ReliedOnEntries, 0),
     (Safeguard::TimeToLand, 58),
-    (Safeguard::SteadyClock, 0),
     (Safeguard::FutureVersions, 9),
     (Safeguard::OneForcedPod, 116),
     (Safeguard::Settling, 10),

@@ -6,10 +6,7 @@ use kube::core::Status;
 
 use super::{Admission, advice, policies};
 use crate::{
-    budgets::{
-        api::{PodUnavailableBudget, settings::BudgetSettings},
-        policies::is_generated,
-    },
+    budgets::api::{PodUnavailableBudget, settings::BudgetSettings},
     runtime::text::clip,
     webhook::review::{Answer, Review, Verb},
 };
@@ -56,7 +53,7 @@ async fn check(admission: &Admission, review: &Review) -> Answer {
     }
 
     // levee writes these by the thousand, and reads no advice.
-    if is_generated(&budget.metadata) {
+    if budget.metadata.policy().is_some() {
         return Answer::default();
     }
 

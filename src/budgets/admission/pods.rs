@@ -101,7 +101,7 @@ pub async fn review(admission: Arc<Admission>, review: Review) -> Answer {
     }
 
     let report = |verdict, reason, refusal: &Refusal| {
-        driver.metrics.count_verdict(operation, verdict, refusal.cause.label());
+        driver.metrics.count_verdict(operation, verdict, refusal.label());
         let (operation, why) = (operation.name(), refusal.to_string());
         info!(namespace, budget = refusal.budget, pod, operation, caller, dry_run, why, "{verdict}");
         if let Some(budget) =
@@ -167,7 +167,7 @@ fn status(operation: Operation, pod: &str, refusal: &Refusal, cannot_wake: bool)
     if cannot_wake && operation != Operation::Evict {
         message += ". levee lacks its role for remedies, so a controller may sleep on once there is room; any change to the pod wakes it";
     }
-    let (code, reason) = match operation == Operation::Evict || refusal.cause.is_retryable() {
+    let (code, reason) = match operation == Operation::Evict || refusal.is_retryable() {
         true => (429, "TooManyRequests"),
         false => (403, "Forbidden"),
     };
@@ -192,11 +192,6 @@ mod tests {
     use tokio::time::Instant;
 
     use super::*;
-    use crate::budgets::{
-        checks::refusal::Cause,
-        count::fault::{Fault, HiddenOwner},
-        index::workload::Failure,
-    };
 
     /// The operation that a review asks for, and whether it is a dry run.
     fn asked(verb: &str, sub_resource: &str, old: Value, new: Value) -> Option<(Operation, bool)> {
@@ -223,18 +218,5 @@ mod tests {
         assert_eq!(asked("UPDATE", "", pod("a", "1"), pod("b", "1")), Some((Operation::Update, false)));
         assert_eq!(asked("UPDATE", "resize", pod("a", "1"), pod("a", "2")), Some((Operation::Resize, false)));
         assert_eq!(asked("UPDATE", "", pod("a", "1"), pod("a", "1")), None);
-    }
-
-    #[test]
-    fn an_eviction_and_whatever_levee_cannot_know_are_told_to_retry() {
-        let codes = |cause: Cause| {
-            let refusal = Refusal { budget: Some("web".into()), ..cause.into() };
-            [Operation::Evict, Operation::Delete]
-                .map(|operation| status(operation, "shop/web-0", &refusal, false).code)
-        };
-        let hidden = HiddenOwner { owner: Default::default(), cause: Failure::Forbidden("shards".into()) };
-        assert_eq!(codes(Cause::Fault(Fault::Invalid("it".into()))), [429, 403]);
-        assert_eq!(codes(Cause::UnknownMember(hidden)), [429, 429]);
-        assert_eq!(codes(Cause::Trouble("it".into())), [429, 429]);
     }
 }

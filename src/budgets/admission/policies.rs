@@ -13,7 +13,7 @@ use crate::{
             policy::{BudgetPolicy, POLICIES},
             settings::BudgetSettings,
         },
-        policies::{Policy, is_generated},
+        policies::Policy,
     },
     runtime::text::clip,
     webhook::{
@@ -58,10 +58,10 @@ pub async fn before_change(admission: &Arc<Admission>, review: &Review) -> Optio
     let new: Option<PodUnavailableBudget> = review.object().ok().filter(|_| review.operation != Verb::Delete);
     let (was, will_be) = (settings(&old), new.as_ref().map(settings));
 
-    if is_generated(&old.metadata) {
+    if old.metadata.policy().is_some() {
         let policy = old.metadata.labels.get(POLICY_LABEL)?;
         let is_undone = new.is_none_or(|new| {
-            is_generated(&new.metadata)
+            new.metadata.policy().is_some()
                 && (will_be != Some(was) || new.metadata.labels.get(POLICY_LABEL) != Some(policy))
         });
         return (is_undone && admission.driver.has_policy(policy)).then(|| {

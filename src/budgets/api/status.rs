@@ -157,6 +157,25 @@ pub enum Need {
 }
 
 impl Status {
+    /// Whether the installed CRD has dropped levee's own fields from this status, as OpenKruise's CRDs do.
+    pub fn is_pruned(&self) -> bool {
+        self.mode.is_none()
+    }
+
+    /// Just the fields that every supported CRD keeps.
+    pub fn pruned(self) -> Self {
+        Self {
+            observed_generation: self.observed_generation,
+            total_replicas: self.total_replicas,
+            desired_available: self.desired_available,
+            current_available: self.current_available,
+            unavailable_allowed: self.unavailable_allowed,
+            disrupted_pods: self.disrupted_pods,
+            unavailable_pods: self.unavailable_pods,
+            ..Self::default()
+        }
+    }
+
     /// What is left of it on the CRD that made `stored` of a status which levee wrote.
     pub fn pruned_like(mut self, stored: &Self) -> Self {
         if stored.conditions.is_empty() {

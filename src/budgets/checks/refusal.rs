@@ -72,6 +72,59 @@ impl Refusal {
         Cause::Trouble(cause.to_string()).into()
     }
 
+    /// The replica is about to catch up, so the request waits a little before it gets this refusal.
+    pub fn behind(cause: impl fmt::Display) -> Self {
+        Cause::Behind(cause.to_string()).into()
+    }
+
+    /// The replica's watches have proven nothing for too long.
+    pub fn cut_off() -> Self {
+        Self::trouble("its watches are cut off")
+    }
+
+    /// The same refusal, as that of one budget.
+    pub fn by(self, budget: &str) -> Self {
+        Self { budget: Some(budget.to_owned()), ..self }
+    }
+
+    /// The reason in one word, for metrics and logs.
+    pub fn label(&self) -> &'static str {
+        self.cause.label()
+    }
+
+    /// Whether the replica is about to catch up, so that the request is worth holding for a moment.
+    pub fn is_behind(&self) -> bool {
+        matches!(self.cause, Cause::Behind(_))
+    }
+
+    /// Whether the refusal passes by itself within seconds, and says nothing of the application.
+    pub fn is_passing(&self) -> bool {
+        self.cause.is_passing()
+    }
+
+    /// Whether every caller should simply retry.
+    pub fn is_retryable(&self) -> bool {
+        self.cause.is_retryable()
+    }
+
+    /// Whether all that is missing is the answer of the pod's gate, which has yet to be asked.
+    pub fn awaits_gate(&self) -> bool {
+        self.cause == Cause::Gate(Gated::Unasked)
+    }
+
+    /// How long it is until the pod's gate may be asked, if that is what the request waits for.
+    pub fn gate_opens_in(&self) -> Option<Duration> {
+        match self.cause {
+            Cause::Gate(Gated::TooSoon(left)) => Some(left),
+            _ => None,
+        }
+    }
+
+    /// What keeps the caller's own rollout from ever making room.
+    pub fn wedge(&self) -> Option<&Wedge> {
+        self.cause.shortage()?.wedge.as_ref()
+    }
+
     /// Whether something is on its way that would end it.
     pub fn waiting_can_help(&self) -> bool {
         self.relief.is_coming() || self.cause.waiting_can_help()

@@ -12,13 +12,13 @@ use super::{
 use crate::{
     budgets::{
         api::{
-            Manager, Metadata, Owner, PodUnavailableBudget, RECOUNT, RememberedSize, Status,
+            Manager, Metadata, Owner, PodUnavailableBudget, RECOUNT, RememberedSize, Status, digest,
             reservation::Reservation, settings::BudgetSettings,
         },
         index::{
             Index,
             owners::Chain,
-            pod::{Pod, State, digest},
+            pod::{Pod, State},
         },
     },
     runtime::meta::version_number,

@@ -10,11 +10,8 @@ use std::{
 
 use crate::{
     budgets::{
-        api::{Owner, OwnerName, settings::Target},
-        index::{
-            owners::Owners,
-            pod::{Pod, digest},
-        },
+        api::{Owner, OwnerName, digest, settings::Target},
+        index::{owners::Owners, pod::Pod},
     },
     runtime::selector::PackedLabels,
 };

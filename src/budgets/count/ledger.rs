@@ -114,9 +114,7 @@ impl Ledger {
                 let entry = known.unwrap_or_else(|| {
                     added.push(reservation.clone());
                     let age = if is_first { between(made, now.wall) } else { Duration::ZERO };
-                    let skew =
-                        if Safeguard::SteadyClock.holds() { Duration::ZERO } else { between(made, now.wall) };
-                    Entry { made, since: now.steady.saturating_sub(skew), age, ..Entry::default() }
+                    Entry { made, since: now.steady, age, ..Entry::default() }
                 });
                 next.insert(reservation, entry);
             }

@@ -3,11 +3,9 @@
 //! Each change returns the names of the budgets that it touched.
 
 mod changes;
+pub mod lookups;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
 use super::{
     budget::{Budget, Outdated},
@@ -60,6 +58,12 @@ impl Namespace {
     /// Those that exist, in name order.
     pub fn budgets(&self) -> impl Iterator<Item = &Budget> {
         self.budgets.values().map(Box::as_ref).filter(|budget| !budget.deleted)
+    }
+
+    /// The budgets that exist, in name order from `start`. Long work resumes in this way.
+    pub fn budgets_from<'a>(&'a self, start: Bound<&str>) -> impl Iterator<Item = &'a Budget> + use<'a> {
+        let budgets = self.budgets.range::<str, _>((start, Bound::Unbounded));
+        budgets.map(|(_, budget)| budget.as_ref()).filter(|budget| !budget.deleted)
     }
 
     /// Those of them that cover any of these pods, or may.
@@ -241,24 +245,5 @@ impl Namespace {
         let entries =
             others.flat_map(|other| other.ledger.entries.iter().map(move |(r, entry)| (other, r, entry)));
         entries.filter(|(_, reservation, _)| self.inherits(budget, reservation))
-    }
-
-    /// The owners that the budgets depend on and that no watch shows. They must be refreshed.
-    pub fn wanted_lookups(&self) -> BTreeSet<Owner> {
-        let Index { pods, owners, .. } = &self.index;
-        let mut wanted: BTreeSet<&Owner> = self.budgets().flat_map(Budget::consulted).collect();
-
-        let mut targets: Vec<_> =
-            self.budgets().filter_map(|b| b.settings.workload()).map(|t| &t.name).collect();
-        targets.sort_by_key(|target| (&target.group, &target.kind));
-        targets.dedup_by(|a, b| a.has_kind_of(b));
-        let with_pods = pods.owners().filter(|owner| pods.active_of(owner) > 0);
-        let above_workloads = owners.watched().values().filter_map(|workload| workload.owner.as_ref());
-        for first in with_pods.chain(above_workloads).filter(|_| !targets.is_empty()) {
-            let links = owners.chain(Some(first)).links.into_iter().map(|(owner, _)| owner);
-            wanted
-                .extend(links.filter(|owner| targets.iter().any(|target| target.can_be_above(&owner.name))));
-        }
-        wanted.into_iter().filter(|owner| owners.needs_lookup(owner)).cloned().collect()
     }
 }

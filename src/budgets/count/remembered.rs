@@ -63,7 +63,7 @@ impl Peak {
                 return;
             }
         }
-        self.pods = if Safeguard::PeakSize.holds() { self.pods.max(active) } else { active };
+        self.pods = self.pods.max(active);
     }
 
     /// Falls if the owner has scaled down. Returns when to look again.

@@ -8,9 +8,11 @@
 //! Images in a status are never compared with the spec, because runtimes respell them.
 
 use crate::budgets::{
-    api::reservation::{Reservation, Restart},
-    index::pod::{Container, Pod, PodObject, digest},
-    safeguard::Safeguard,
+    api::{
+        digest,
+        reservation::{Reservation, Restart},
+    },
+    index::pod::{Container, Pod, PodObject},
 };
 
 impl Restart {
@@ -77,9 +79,6 @@ impl Reservation {
 
     fn shows_in(&self, restart: &Restart, pod: &Pod) -> bool {
         let run = pod.run_of(&restart.container);
-        if !Safeguard::LastRestart.holds() {
-            return run.digest != restart.run;
-        }
         if pod.observed_generation == 0 || self.generation == 0 {
             return !self.midway && run.digest != restart.run;
         }

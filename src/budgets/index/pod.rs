@@ -6,7 +6,7 @@ mod conditions;
 mod protobuf;
 pub mod scheduling;
 
-use std::{collections::BTreeMap, hash::Hasher, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
@@ -19,7 +19,7 @@ use self::{
 use super::kinds::{DEPLOYMENTS, REPLICA_SETS};
 use crate::{
     budgets::api::{
-        Owner, OwnerName,
+        Owner, OwnerName, digest,
         pending::Pending,
         surge::{Detached, SURGE_STATE, SurgeState},
     },
@@ -155,17 +155,6 @@ impl Pod {
             }
         }
     }
-}
-
-/// FNV-1a, folded. Digests are stored in reservations, so this must never change.
-pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> u32 {
-    let mut hasher = fnv::FnvHasher::default();
-    for part in parts {
-        hasher.write(part.as_bytes());
-        hasher.write(&[0]);
-    }
-    let wide = hasher.finish();
-    (wide ^ (wide >> 32)) as u32
 }
 
 /// A pod as a review, a watch or a live read gives it.

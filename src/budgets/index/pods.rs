@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Bound,
     sync::Arc,
 };
 
@@ -39,8 +40,18 @@ impl Pods {
         self.by_name.values().map(Box::as_ref)
     }
 
+    /// The pods in name order from `start`. Long work resumes in this way.
+    pub fn iter_from<'a>(&'a self, start: Bound<&str>) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.by_name.range::<str, _>((start, Bound::Unbounded)).map(|(_, pod)| pod.as_ref())
+    }
+
     pub fn waiting(&self) -> impl Iterator<Item = &Pod> {
-        self.waiting.iter().filter_map(|name| self.get(name))
+        self.waiting_from(Bound::Unbounded)
+    }
+
+    /// The pods with a disruption pending, in name order from `start`.
+    pub fn waiting_from<'a>(&'a self, start: Bound<&str>) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.waiting.range::<str, _>((start, Bound::Unbounded)).filter_map(|name| self.get(name))
     }
 
     pub fn detached(&self) -> impl Iterator<Item = &Pod> {

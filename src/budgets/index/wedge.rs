@@ -6,10 +6,13 @@
 use super::{
     Index,
     kinds::{DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS},
-    pod::{Pod, digest},
+    pod::Pod,
     workload::Workload,
 };
-use crate::{budgets::api::Owner, runtime::selector::Labels};
+use crate::{
+    budgets::api::{Owner, digest},
+    runtime::selector::Labels,
+};
 
 /// The step that the controller would have taken, had its delete passed.
 #[derive(Clone, Debug, PartialEq, Eq)]

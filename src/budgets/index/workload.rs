@@ -5,12 +5,9 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
 use serde::Deserialize;
 
-use super::{
-    kinds::{CONTROLLERS, DAEMON_SETS, DEPLOYMENTS, JOBS, STATEFUL_SETS},
-    pod::digest,
-};
+use super::kinds::{CONTROLLERS, DAEMON_SETS, DEPLOYMENTS, JOBS, STATEFUL_SETS};
 use crate::{
-    budgets::api::Owner,
+    budgets::api::{Owner, digest},
     runtime::{
         discovery::Kind,
         meta::Meta,

@@ -12,11 +12,10 @@ use k8s_openapi::jiff::Timestamp;
 use super::{
     Policy, Problem, Snapshot, Tally,
     assignment::{Assignment, Decision, Fate},
-    names,
     snapshot::{Author, Existing},
     wanted::Wanted,
 };
-use crate::budgets::api::{Metadata, Spec, policy::KEEP_UNTIL, settings::Target};
+use crate::budgets::api::{Metadata, Spec, generated, policy::KEEP_UNTIL, settings::Target};
 
 /// How long a budget that was made ahead of a written one's deletion waits for that to happen.
 const KEEP: Duration = Duration::from_secs(30);
@@ -170,7 +169,7 @@ impl Assignment<'_> {
         // Nothing but this budget may know of a workload or a label's value whose pods are all gone.
         let awaits_pods = decisions.is_empty()
             && budget.expects_pods
-            && !names::is_from_pdb(name)
+            && !generated::is_from_pdb(name)
             && self.applicable.iter().any(|applicable| applicable.policy.uid == author.uid);
         let heirs =
             || decisions.iter().flat_map(|d| &d.budgets).filter_map(|name| self.snapshot.budget(name));

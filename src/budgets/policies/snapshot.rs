@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Policy, names};
+use super::Policy;
 use crate::{
     budgets::{
         api::{Metadata, Owner, POLICY_LABEL, settings::BudgetSettings},
@@ -63,7 +63,7 @@ impl Snapshot {
         let index = namespace.index();
         let is_selected =
             policies.iter().filter_map(Policy::in_force).any(|rules| rules.namespaces.matches(&index.labels));
-        let has_generated = || namespace.budgets().any(|budget| names::is_generated(&budget.metadata));
+        let has_generated = || namespace.budgets().any(|budget| budget.metadata.policy().is_some());
         // Every namespace has a label with its name, so one without labels has not been seen yet.
         let is_alive = !index.terminating && index.labels != PackedLabels::default();
         let pods = index.pods.iter().filter(|pod| pod.is_active());
@@ -105,8 +105,8 @@ impl Existing {
     /// none, it was orphaned on purpose and is now its namespace's own.
     pub fn author<'a>(&'a self, policies: &'a [Policy]) -> Author<'a> {
         let label = self.metadata.labels.get(POLICY_LABEL);
-        match names::owner(&self.metadata) {
-            _ if !names::is_generated(&self.metadata) => Author::Person,
+        match self.metadata.policy_owner() {
+            _ if self.metadata.policy().is_none() => Author::Person,
             Some(owner) => (policies.iter().find(|policy| policy.uid == owner.uid))
                 .map_or(Author::DeletedPolicy(&owner.uid), Author::Policy),
             None => policies

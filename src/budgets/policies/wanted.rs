@@ -7,11 +7,11 @@ use std::{
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use super::{Policy, Rules, names, snapshot::Existing};
+use super::{Policy, Rules, snapshot::Existing};
 use crate::{
     budgets::{
         api::{
-            Amount, Metadata, Operation, OwnerName, POLICY_LABEL, Parent, Spec, TargetRef,
+            Amount, Metadata, Operation, OwnerName, POLICY_LABEL, Parent, Spec, TargetRef, generated,
             policy::{KEEP_UNTIL, POLICIES},
             settings::{BudgetSettings, Limit, OPERATIONS, Share, TOTAL, UNREADY_PODS, every_pod},
         },
@@ -40,7 +40,7 @@ impl Subject {
         let api_version = format!("{}/v1", workload.group).trim_start_matches('/').to_owned();
         let [kind, name] = [&workload.kind, &workload.name].map(|text| Some(text.to_string()));
         Self {
-            name: names::name(&workload.name, &workload.kind, &workload.group),
+            name: generated::name(&workload.name, &workload.kind, &workload.group),
             selector: None,
             target_ref: Some(TargetRef { api_version: Some(api_version), kind, name }),
         }
@@ -48,7 +48,7 @@ impl Subject {
 
     pub fn pdb(pdb: &Pdb, selector: &Selector) -> Self {
         let selector = if selector.is_empty() { every_pod() } else { selector.into() };
-        Self::selecting(&pdb.name, names::FROM_PDB, selector)
+        Self::selecting(&pdb.name, generated::FROM_PDB, selector)
     }
 
     pub fn selecting(subject: &str, kind: &str, selector: LabelSelector) -> Self {
@@ -61,7 +61,7 @@ impl Subject {
                 term.values.as_deref().unwrap_or_default().join(",")
             )
         });
-        let name = names::name(subject, kind, &labels.chain(expressions).collect::<String>());
+        let name = generated::name(subject, kind, &labels.chain(expressions).collect::<String>());
         Self { name, selector: Some(selector), target_ref: None }
     }
 }
@@ -129,7 +129,7 @@ impl Wanted<'_> {
     pub fn is_met_by(&self, existing: &Existing) -> bool {
         existing.settings == self.settings
             && existing.metadata.labels.get(POLICY_LABEL) == Some(&self.policy.name)
-            && names::owner(&existing.metadata).is_some_and(|owner| owner.uid == self.policy.uid)
+            && existing.metadata.policy_owner().is_some_and(|owner| owner.uid == self.policy.uid)
     }
 
     /// Whether writing it over `existing` would forget missing pods, and so make room that is not there.

@@ -13,12 +13,7 @@ use crate::{
             pending::{Ending, Pending},
         },
         checks::{
-            assessment::Assessment,
-            caller::Caller,
-            disruption::Disruption,
-            gate::Gated,
-            refusal::{Cause, Refusal},
-            surge::Surge,
+            assessment::Assessment, caller::Caller, disruption::Disruption, refusal::Refusal, surge::Surge,
         },
         count::view::Now,
         index::{pod::Pod, wedge::Wedge},
@@ -46,7 +41,7 @@ impl From<Assessment> for Outlook {
             Assessment::Unguarded | Assessment::TornDown => Self::Passes,
             Assessment::LookUp(_) => Self::Open,
             Assessment::Judged(judgement) => match judgement.refusal() {
-                Some(refusal) if refusal.cause == Cause::Gate(Gated::Unasked) => Self::Gated,
+                Some(refusal) if refusal.awaits_gate() => Self::Gated,
                 Some(refusal) => Self::Refused(Box::new(refusal.clone())),
                 None if judgement.verdicts.iter().any(|verdict| verdict.forced && !verdict.audit) => {
                     Self::Open
@@ -102,13 +97,10 @@ impl Waits {
                 }
                 Outlook::Refused(refusal) => {
                     plan.again_at(now.steady + left);
-                    if let Cause::Gate(Gated::TooSoon(left)) = refusal.cause {
+                    if let Some(left) = refusal.gate_opens_in() {
                         plan.again_at(now.steady + left);
                     }
-                    match (
-                        &refusal.relief.surge,
-                        refusal.cause.shortage().and_then(|shortage| shortage.wedge.as_ref()),
-                    ) {
+                    match (&refusal.relief.surge, refusal.wedge()) {
                         (Some(Surge::Due(deployment)), _) => {
                             self.plan_surge(name, replica, (pod, deployment), now, plan)
                         }

@@ -18,8 +18,7 @@ use crate::{
         checks::{
             assessment::{Assessment, Judgement, assess},
             disruption::Disruption,
-            gate::Gated,
-            refusal::{Cause, Refusal},
+            refusal::Refusal,
         },
         index::owners::{Link, Lookup, Owners},
         safeguard::Safeguard,
@@ -155,7 +154,7 @@ impl Replica {
     }
 
     fn next_step(&mut self, id: RequestId) -> Step {
-        let behind = |cause: String| Step::Block(Cause::Behind(cause).into());
+        let behind = |cause: String| Step::Block(Refusal::behind(cause));
         if !self.watches.is_whole(BUDGETS) {
             return behind("it is listing the budgets".into());
         }
@@ -187,7 +186,7 @@ impl Replica {
         };
         match (assessment, refusal) {
             // A refusal needs no confirmation: it is always safe, and a stuck drain asks often.
-            (_, Some(refusal)) if !matches!(refusal.cause, Cause::Behind(_)) => Step::Answer(Err(refusal)),
+            (_, Some(refusal)) if !refusal.is_behind() => Step::Answer(Err(refusal)),
             (Assessment::Judged(judgement), None) => {
                 self.confirm_eviction(id);
                 self.reserve(id, judgement, is_confirmed)
@@ -278,10 +277,10 @@ impl Replica {
             Ok(()) => request.agreed.push(uid.to_owned()),
             Err(refusal) if audit => {
                 request.agreed.push(uid.to_owned());
-                request.audited.extend((!refusal.cause.is_passing()).then_some(refusal));
+                request.audited.extend((!refusal.is_passing()).then_some(refusal));
             }
             // The next assessment finds the same, or that the wait is over.
-            Err(Refusal { cause: Cause::Behind(_) | Cause::Gate(Gated::Unasked), .. }) => {}
+            Err(refusal) if refusal.is_behind() || refusal.awaits_gate() => {}
             Err(refusal) => return self.answer(id, Err(refusal)),
         }
         self.advance(id);
@@ -356,7 +355,7 @@ impl Replica {
     pub(super) fn answer(&mut self, id: RequestId, mut outcome: Result<Admitted, Refusal>) {
         let Some(request) = self.requests.get(&id) else { return };
         // levee's own trouble holds nothing up where every budget only reports.
-        if matches!(&outcome, Err(Refusal { budget: None, cause, .. }) if cause.is_passing())
+        if matches!(&outcome, Err(refusal) if refusal.budget.is_none() && refusal.is_passing())
             && self.watches.was_listed(BUDGETS)
             && !self.routing.enforces(&request.namespace)
         {
@@ -391,7 +390,7 @@ impl Replica {
                 std::slice::from_ref(refusal)
             }
         };
-        let lasting = refusals.iter().filter(|refusal| !refusal.cause.is_passing());
+        let lasting = refusals.iter().filter(|refusal| !refusal.is_passing());
         for key in lasting.filter_map(|refusal| Some(Key::new(namespace, refusal.budget.as_ref()?))) {
             if let Some(writer) = self.writers.get_mut(&key) {
                 writer.tallies.count(disruption, outcome.is_ok(), self.now);

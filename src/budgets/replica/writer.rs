@@ -20,14 +20,8 @@ use super::{
 use crate::{
     budgets::{
         api::{PodUnavailableBudget, Status},
-        checks::{
-            Pass,
-            gang::GangCheck,
-            refusal::{Cause, Refusal},
-            weigh,
-        },
+        checks::{Pass, gang::GangCheck, refusal::Refusal, weigh},
         count::Count,
-        safeguard::Safeguard,
     },
     runtime::meta::{Key, version_number},
 };
@@ -111,7 +105,7 @@ impl Replica {
     }
 
     fn hand_back(&mut self, uid: &str, requests: impl IntoIterator<Item = RequestId>) {
-        let gone = Refusal::from(Cause::Behind("the budget has just been removed".into()));
+        let gone = Refusal::behind("the budget has just been removed");
         requests.into_iter().for_each(|id| self.on_reserved(id, uid, Err(gone.clone())));
     }
 
@@ -320,10 +314,9 @@ impl Replica {
                 writer.upkeep.wrote(None);
                 writer.phase = Phase::Idle;
                 batch.iter().for_each(|(_, entry)| self.let_go(&key, *entry, false));
-                let cause = Cause::Trouble(format!("it could not record the disruption ({error})"));
-                let refusal = Refusal { budget: Some(key.name.clone()), ..cause.into() };
-                let result = if Safeguard::KnownWrite.holds() { Err(refusal) } else { Ok(()) };
-                requests().for_each(|id| self.on_reserved(id, &uid, result.clone()));
+                let refusal =
+                    Refusal::trouble(format!("it could not record the disruption ({error})")).by(&key.name);
+                requests().for_each(|id| self.on_reserved(id, &uid, Err(refusal.clone())));
             }
         }
         self.flush(&key);

@@ -276,7 +276,7 @@ fn owners_that_are_too_many_to_poll_are_read_again_before_a_verdict() {
     stage.delete(1, &of_shard(0));
     assert!(stage.answers.is_empty());
     assert_eq!(answer_reads(&mut stage, 2), 400);
-    assert_eq!(stage.answers[&1].as_ref().unwrap_err().cause.label(), "exhausted");
+    assert_eq!(stage.answers[&1].as_ref().unwrap_err().label(), "exhausted");
 
     let polls = (0..200).map(|_| {
         stage.pass_a_second();
@@ -297,7 +297,7 @@ fn a_slow_write_leaves_no_moment_in_which_a_repeat_renews_its_reservation() {
     stage.delete(3, &ready("a"));
     stage.store_writes(1);
     assert_eq!(stage.admitted(), [1, 2]);
-    assert_eq!(stage.answers[&3].as_ref().unwrap_err().cause.label(), "yielding");
+    assert_eq!(stage.answers[&3].as_ref().unwrap_err().label(), "yielding");
 }
 
 #[test]

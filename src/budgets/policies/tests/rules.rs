@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 
-use super::{super::names, *};
+use super::*;
+use crate::budgets::api::generated;
 use crate::{
     budgets::{
         index::{
@@ -240,7 +241,7 @@ fn each_fault_of_a_policy_names_its_field() {
 
 #[test]
 fn names_never_change() {
-    assert_eq!(names::name("web", "Deployment", "apps"), "web-deployment-8f137f7a6fe1");
+    assert_eq!(generated::name("web", "Deployment", "apps"), "web-deployment-8f137f7a6fe1");
     let mut cluster = Cluster::new(json!({}));
     cluster.deployment("web", 3);
     let term = json!({"key": "tier", "operator": "NotIn", "values": ["a", "b"]});
@@ -255,7 +256,7 @@ proptest! {
     #[test]
     fn names_are_valid_and_distinct(prefix in "[a-z0-9][a-zA-Z0-9._-]{0,250}", ends in prop::collection::btree_set("[a-zA-Z0-9.]{2}", 8)) {
         let subjects = || ends.iter().map(|end| format!("{prefix}{end}"));
-        let both = subjects().flat_map(|name| ["Deployment", "AVeryLongCustomKind"].map(|kind| names::name(&name, kind, "")));
+        let both = subjects().flat_map(|name| ["Deployment", "AVeryLongCustomKind"].map(|kind| generated::name(&name, kind, "")));
         let all = BTreeSet::from_iter(both);
         prop_assert_eq!(all.len(), 16);
         prop_assert!(all.iter().all(|name| dns_label(name).is_ok()), "{:?}", all);

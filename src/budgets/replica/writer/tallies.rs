@@ -49,7 +49,7 @@ impl Tallies {
     /// When the summary may be written, if there is anything to add and the CRD has a place for it.
     pub fn due(&self, count: &Count<'_>) -> Option<Duration> {
         let stored =
-            count.budget.counted().filter(|stored| stored.mode.is_some() && !self.unwritten.is_empty())?;
+            count.budget.counted().filter(|stored| !stored.is_pruned() && !self.unwritten.is_empty())?;
         let (now, updated) =
             (count.view.now, stored.refusals.as_ref().and_then(|stored| stored.updated.parse().ok()));
         // A time far ahead was written by a wrong clock, and is not worth waiting for.

@@ -58,8 +58,8 @@ impl Upkeep {
         let (budget, now) = (count.budget, count.view.now.steady);
         let drops_entries = budget.ledger.entries.values().any(|entry| entry.released && !entry.departed);
         let is_stored = |status: &Status| match &budget.stored {
-            Some(stored) if self.written == Some(budget.version) => {
-                *stored == status.clone().pruned_like(stored)
+            Some(stored) if self.written == Some(budget.version) && stored.is_pruned() => {
+                stored.clone().pruned() == status.clone().pruned()
             }
             stored => stored.as_ref() == Some(status),
         };

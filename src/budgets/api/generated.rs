@@ -1,12 +1,10 @@
-//! The names of generated budgets, such as `web-deployment-8f137f7a6fe1`.
+//! How a budget that a policy made is named and recognised. Its name is one such as `web-deployment-8f137f7a6fe1`.
 //!
 //! A name stands for one target for good, so a budget is never pointed at other pods: another one
 //! takes over. Budgets are found by these names after an upgrade, so they must never change.
 
-use crate::budgets::{
-    api::{Metadata, POLICY_LABEL, Parent, policy::POLICIES},
-    index::pod::digest,
-};
+use super::{Metadata, POLICY_LABEL, Parent, digest, policy::POLICIES};
+use crate::runtime::meta::group_of;
 
 /// With the digits, a name fits in a label.
 const SUBJECT_LIMIT: usize = 37;
@@ -36,16 +34,22 @@ pub fn is_from_pdb(name: &str) -> bool {
     name.rsplit('-').nth(1) == Some(FROM_PDB)
 }
 
-/// The reference to the policy that owns a budget.
-pub fn owner(metadata: &Metadata) -> Option<&Parent> {
-    let group = format!("{}/", POLICIES.group);
-    let is_policy = |owner: &&Parent| owner.kind == POLICIES.kind && owner.api_version.starts_with(&group);
-    metadata.owner_references.iter().find(is_policy)
-}
+impl Metadata {
+    /// The name of the BudgetPolicy that made this budget. `None` if somebody wrote it.
+    ///
+    /// A generated budget has a generated name, and the policy's label or its owner reference. So a
+    /// copy under another name is a written budget, and so is one that has lost both marks.
+    pub fn policy(&self) -> Option<&str> {
+        let owner = self.policy_owner().map(|owner| &owner.name);
+        let policy = self.labels.get(POLICY_LABEL).or(owner)?;
+        let (head, check) = self.name.split_at_checked(self.name.len().checked_sub(CHECK_DIGITS)?)?;
+        (checksum(head) == check).then_some(policy)
+    }
 
-/// Whether levee made the budget. Taking off both the label and the owner makes it a written one.
-pub fn is_generated(metadata: &Metadata) -> bool {
-    let parts = metadata.name.split_at_checked(metadata.name.len().saturating_sub(CHECK_DIGITS));
-    (metadata.labels.contains_key(POLICY_LABEL) || owner(metadata).is_some())
-        && parts.is_some_and(|(head, check)| checksum(head) == check)
+    /// The owner reference to a BudgetPolicy, if there is one.
+    pub fn policy_owner(&self) -> Option<&Parent> {
+        self.owner_references
+            .iter()
+            .find(|owner| owner.kind == POLICIES.kind && group_of(&owner.api_version) == POLICIES.group)
+    }
 }
