@@ -1,13 +1,38 @@
 //! Text that comes from users: making it safe to show, and reading durations.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use k8s_openapi::jiff::SignedDuration;
+
+/// Whether a terminal would obey a character instead of showing it. Besides the control codes, those are
+/// Unicode's line breaks and the marks that reverse the direction of what follows.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` on one line, with a space for each character that a terminal would obey.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if text.contains(is_unprintable) { text.replace(is_unprintable, " ").into() } else { text.into() }
+}
+
+/// Escapes the unprintable characters that JSON and YAML encoders leave as they are. Those can only be
+/// within a quoted string, so the data stays the same.
+pub fn escape_encoded(encoded: &str) -> String {
+    let mut safe = String::with_capacity(encoded.len());
+    for c in encoded.chars() {
+        if c >= '\u{7f}' && is_unprintable(c) {
+            safe.push_str(&format!("\\u{:04x}", u32::from(c)));
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
 
 /// At most `bytes` of `text`, on one line, with nothing that a terminal would obey.
 pub fn clip(text: &str, bytes: usize) -> String {
     let mut clean: String =
-        text.chars().take(bytes + 1).map(|c| if c.is_control() { ' ' } else { c }).collect();
+        text.chars().take(bytes + 1).map(|c| if is_unprintable(c) { ' ' } else { c }).collect();
     if clean.len() > bytes {
         clean.truncate(clean.floor_char_boundary(bytes.saturating_sub(3)));
         clean.push_str("...");
@@ -56,6 +81,7 @@ mod tests {
         assert_eq!(clip("ééééé", 8), "éé...");
         assert_eq!(clip("abcdefghi", 8), "abcde...");
         assert_eq!(clip("a\n\x1b[2Jb", 8), "a  [2Jb");
+        assert_eq!(printable("é\n\x1b\u{9b}\u{202e}\u{2028}b"), "é     b");
     }
 
     #[test]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use crate::runtime::meta::null_as_default;
+use crate::runtime::{meta::null_as_default, text::printable};
 
 /// Real objects nest about 20 deep.
 pub(super) const MAX_DEPTH: usize = 256;
@@ -162,9 +162,9 @@ impl Answer {
             uid: &'a str,
             allowed: bool,
             #[serde(skip_serializing_if = "Option::is_none")]
-            status: Option<&'a Status>,
-            #[serde(skip_serializing_if = "<[String]>::is_empty")]
-            warnings: &'a [String],
+            status: Option<Status>,
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            warnings: Vec<String>,
             #[serde(skip_serializing_if = "Option::is_none")]
             patch_type: Option<&'a str>,
             #[serde(skip_serializing_if = "Option::is_none")]
@@ -174,8 +174,8 @@ impl Answer {
         let response = Response {
             uid,
             allowed: self.refusal.is_none(),
-            status: self.refusal.as_ref(),
-            warnings: &self.warnings,
+            status: self.refusal.clone().map(with_printable_messages),
+            warnings: self.warnings.iter().map(|warning| printable(warning).into_owned()).collect(),
             patch_type: patch.is_some().then_some("JSONPatch"),
             patch: patch.map(ByteString),
         };
@@ -185,6 +185,15 @@ impl Answer {
             response,
         })
     }
+}
+
+/// kubectl prints a refusal as it is, and the names that one quotes may hold control characters.
+fn with_printable_messages(mut status: Status) -> Status {
+    status.message = printable(&status.message).into_owned();
+    for cause in status.details.iter_mut().flat_map(|details| &mut details.causes) {
+        cause.message = printable(&cause.message).into_owned();
+    }
+    status
 }
 
 #[cfg(test)]
