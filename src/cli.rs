@@ -93,13 +93,15 @@ pub fn main() -> ExitCode {
         .build();
     let mut warnings = Warnings::new();
     let outcome = runtime.map_err(Into::into).and_then(|rt| rt.block_on(cli.command.execute(&mut warnings)));
-    warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
+    for warning in &warnings {
+        tell(&format!("warning: {warning}"));
+    }
     match outcome {
         Ok(code) => code,
         // The reader has seen enough, as in `levee crds | head`.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) => {
-            format!("error: {error:#}").lines().for_each(tell);
+            tell(&format!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }

@@ -1,46 +1,55 @@
-//! The reasons to refuse a disruption. Each is one function of a budget's count and a request, in
-//! a file of its own, and yields a [`Cause`] that every surface renders.
+//! The reasons to refuse a disruption.
+//!
+//! Each reason has a file of its own. That file holds a `check`, which is a pure function of a budget's
+//! count and a request, and the [`Cause`] that the check returns. The cause knows its sentence, its metric
+//! label, whether waiting can help, and its advice. A new reason needs such a file, and its place in one
+//! of the lists below.
 
+pub mod advice;
 pub mod assessment;
 pub mod caller;
+pub mod cause;
 pub mod deadline;
 pub mod disruption;
-pub mod gate;
 pub mod refusal;
 pub mod relief;
+pub mod shell;
 pub mod shortage;
 pub mod surge;
+mod trouble;
 
-mod budget_fault;
+pub mod budget_fault;
 mod cut_off;
+#[cfg(test)]
+pub mod example;
 pub mod gang;
+pub mod gate;
 mod last_pod;
 mod leader_behind;
 mod ledger_full;
-mod no_room;
+pub mod no_room;
 mod not_counted;
-mod other_domain;
+pub mod other_domain;
 pub mod pdb;
 mod room_taken;
-mod settling;
+pub mod settling;
 mod shard;
 mod unhealthy;
-mod unknown_member;
-mod unlabelled;
+pub mod unknown_member;
+pub mod unlabelled;
 mod unseen_pod;
 mod yielding;
 
-use self::{
-    disruption::Disruption,
-    refusal::{Cause, Refusal},
-    relief::Relief,
-};
-use super::{count::Count, index::wedge::Wedge};
+use std::sync::Arc;
 
-type Check = fn(&Count<'_>, &Disruption) -> Option<Cause>;
+use self::{cause::Cause, disruption::Disruption, refusal::Refusal, relief::Relief};
+use super::{api::Operation, count::Count, index::wedge::Wedge};
 
-/// Whether the count can be believed, and the request be reserved. The first to find a cause speaks.
-const PRECONDITIONS: [Check; 7] = [
+type Check = fn(&Count<'_>, &Disruption) -> Option<Arc<dyn Cause>>;
+
+/// These ask whether the count can be believed, and whether the request can be reserved. In each list,
+/// the first check that finds a cause decides.
+const PRECONDITIONS: &[Check] = &[
     cut_off::check,
     budget_fault::check,
     not_counted::check,
@@ -49,8 +58,11 @@ const PRECONDITIONS: [Check; 7] = [
     yielding::check,
     ledger_full::check,
 ];
-/// Whether the application can spare the pod. A deadline overrides these.
-const LIMITS: [Check; 10] = [
+
+/// These ask whether the application can spare the pod. A deadline that has passed overrides them.
+const LIMITS: &[Check] = &[
+    #[cfg(test)]
+    example::check,
     unlabelled::check,
     settling::check,
     shard::check,
@@ -62,33 +74,53 @@ const LIMITS: [Check; 10] = [
     other_domain::check,
     gate::check,
 ];
-/// A caller that the budget never holds meets only what keeps its reservation from being stored.
-const STORAGE: [Check; 3] = [cut_off::check, not_counted::check, ledger_full::check];
 
+/// An exempt caller meets only these, which ask whether its reservation can be stored.
+const STORAGE: &[Check] = &[cut_off::check, not_counted::check, ledger_full::check];
+
+/// Why a budget admits a disruption.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
     WithinLimit,
-    /// Only because its deadline has passed.
+    /// The disruption is beyond the limit, but its deadline has passed.
     Forced,
 }
 
-/// What one budget makes of a disruption now.
+/// Decides whether one budget admits a disruption now.
 pub fn weigh(count: &Count<'_>, disruption: &Disruption) -> Result<Pass, Refusal> {
-    let first = |checks: &[Check]| checks.iter().find_map(|check| check(count, disruption));
-    let cause = match disruption.is_exempt_from(count.budget, count.index()) {
-        true => first(&STORAGE),
-        false => first(&PRECONDITIONS).or_else(|| first(&LIMITS)),
-    };
-    let Some(mut cause) = cause else { return Ok(Pass::WithinLimit) };
-    let deadline = cause.is_about_limits().then(|| deadline::of(count, disruption)).flatten();
-    if deadline.is_some_and(|deadline| deadline.has_passed()) {
+    let first_cause = |checks: &[Check]| checks.iter().find_map(|check| check(count, disruption));
+    let is_exempt = disruption.is_exempt_from(count.budget, count.index());
+    if let Some(cause) = first_cause(if is_exempt { STORAGE } else { PRECONDITIONS }) {
+        return Err(refuse(cause, count, disruption));
+    }
+    if is_exempt {
+        return Ok(Pass::WithinLimit);
+    }
+    let Some(cause) = first_cause(LIMITS) else { return Ok(Pass::WithinLimit) };
+    let mut refusal = refuse(cause, count, disruption);
+    // A replica that is behind does not know yet whether the limit is in the way.
+    if !refusal.is_behind() {
+        refusal.relief.deadline = deadline::of(count, disruption);
+    }
+    if refusal.relief.deadline.is_some_and(|deadline| deadline.has_passed()) {
         return Ok(Pass::Forced);
     }
-    if let Some(shortage) = cause.shortage_mut().filter(|_| disruption.is_by_own_controller()) {
-        shortage.wedge = Wedge::behind(&disruption.pod, count.index());
+    Err(refusal)
+}
+
+/// Makes a budget's refusal of a cause, with what levee itself will do about it.
+fn refuse(cause: Arc<dyn Cause>, count: &Count<'_>, disruption: &Disruption) -> Refusal {
+    let mut relief = Relief {
+        surge: surge::after(&*cause, count.namespace, &count.view, disruption),
+        // Whoever evicts asks again by itself, and needs no waking.
+        cannot_wake: !count.view.has_remedies && disruption.operation != Operation::Evict,
+        ..Relief::default()
+    };
+    if cause.is_shortage() && disruption.is_by_own_controller() {
+        let wedge = Wedge::behind(&disruption.pod, count.index());
+        relief.wedge = wedge.map(|wedge| (count.namespace.name.clone(), wedge));
     }
-    let relief = Relief { surge: surge::after(&cause, count.namespace, &count.view, disruption), deadline };
-    Err(Refusal { budget: Some(count.budget.name().to_owned()), cause, relief: Box::new(relief) })
+    Refusal::new(cause, relief).by(count.budget.name())
 }
 
 /// Why one budget does not admit a disruption now.

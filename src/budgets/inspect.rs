@@ -6,6 +6,8 @@
 mod demands;
 pub mod drain;
 pub mod explain;
+#[cfg(test)]
+pub mod fixtures;
 mod hosts;
 mod outage;
 mod probe;
@@ -19,6 +21,7 @@ mod surges;
 mod survey;
 
 pub use self::{probe::Presence, subject::Subject};
+pub use super::checks::{advice::Fix, shell::ShellCommand};
 
 /// What levee leaves alone unless it was installed otherwise.
 pub(super) const USUALLY_SKIPPED: [&str; 2] = ["kube-system", "levee-system"];

@@ -121,7 +121,7 @@ fn refusal(namespace: &mut Namespace, view: View<'_>, disruption: &Disruption) -
 }
 
 fn cause(namespace: &mut Namespace, seconds: u64, disruption: &Disruption) -> &'static str {
-    refusal(namespace, view(seconds), disruption).map_or("admitted", |refusal| refusal.cause.label())
+    refusal(namespace, view(seconds), disruption).map_or("admitted", |refusal| refusal.label())
 }
 
 /// Admits a disruption if there is one, and stores the status as the next version of the budget.

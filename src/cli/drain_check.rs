@@ -136,18 +136,20 @@ impl DrainCheck {
             let columns = header(&["NAMESPACE", "POD", "NODE", "FATE", "HELD BY", "WHY"]);
             page.table("", [columns].into_iter().chain(pods.iter().map(|pod| pod_row(pod))).collect());
         }
-        let warnings = gather(&pods, |outlook| outlook.warnings.iter().map(|text| (&**text, "")).collect());
+        let warnings = gather(&pods, |outlook| outlook.warnings.iter().map(|text| (&**text, ())).collect());
         if !warnings.is_empty() {
             page.gap();
             page.line(Cell::styled(SLOW.bold(), "Warnings"));
-            warnings.into_iter().for_each(|(warning, _)| page.paragraph("  - ", cell(warning)));
+            for (warning, ()) in warnings {
+                page.paragraph("  - ", cell(warning));
+            }
         }
         for (fate, heading) in
             [(Fate::Stuck, "Stuck until something recovers"), (Fate::Never, "Would never go")]
         {
-            let held = gather(&pods, |outlook| {
-                let problem = outlook.reason.as_deref().zip(outlook.remedy.as_deref());
-                problem.filter(|_| outlook.fate == fate).into_iter().collect()
+            let held = gather(&pods, |outlook| match (&outlook.reason, &outlook.remedy) {
+                (Some(reason), Some(fix)) if outlook.fate == fate => vec![(reason.as_str(), fix)],
+                _ => Vec::new(),
             });
             if page.is_terminal() && !held.is_empty() {
                 page.gap();
@@ -159,15 +161,15 @@ impl DrainCheck {
 }
 
 /// One line for the pods of a namespace that have the same problem, with its remedy.
-fn gather<'a>(
+fn gather<'a, F: Ord>(
     pods: &[&'a PodForecast],
-    problems: impl Fn(&'a Outlook) -> Vec<(&'a str, &'a str)>,
-) -> Vec<(String, &'a str)> {
+    problems: impl Fn(&'a Outlook) -> Vec<(&'a str, F)>,
+) -> Vec<(String, F)> {
     let mut groups = BTreeMap::<_, Vec<&str>>::new();
     for PodForecast { namespace, name, outlook, .. } in pods {
-        problems(outlook)
-            .into_iter()
-            .for_each(|problem| groups.entry((namespace, problem)).or_default().push(name));
+        for problem in problems(outlook) {
+            groups.entry((namespace, problem)).or_default().push(name);
+        }
     }
     let lines = groups.into_iter().map(|((namespace, (problem, remedy)), names)| {
         (format!("{namespace} {}: {problem}", some_of(&names)), remedy)
@@ -227,8 +229,9 @@ mod tests {
     use clap::{Args, Command, FromArgMatches};
 
     use super::*;
+    use crate::budgets::inspect::{Fix, ShellCommand, fixtures};
 
-    fn on_a_terminal(flags: &[&str]) -> String {
+    fn two_held_pods() -> Forecast {
         let pod = |name: &str, outlook| PodForecast {
             namespace: "shop".into(),
             name: name.into(),
@@ -237,21 +240,27 @@ mod tests {
         };
         let held = || Outlook {
             reason: Some("its budget has no room, and nothing that is under way will make any".into()),
-            remedy: Some("Loosen it: kubectl edit -n shop pub/db".into()),
+            remedy: Some(Fix::with_command(
+                "Loosen it",
+                ShellCommand::new(["kubectl", "edit", "-n", "shop", "pub/db"]),
+            )),
             ..Fate::Never.into()
         };
-        let forecast = Forecast {
+        Forecast {
             nodes: ["n".into()].into(),
             finishes: false,
             levee: None,
             flags: ["--force"].into(),
             pods: vec![pod("web-0", Fate::Now.into()), pod("db-0", held()), pod("db-1", held())],
             not_considered: vec!["preemption"],
-        };
+        }
+    }
+
+    fn on_a_terminal(forecast: &Forecast, flags: &[&str]) -> String {
         let matches = DrainCheck::augment_args(Command::new("check"))
             .get_matches_from([&["check", "n"], flags].concat());
         let check = DrainCheck::from_arg_matches(&matches).unwrap();
-        Page::fitted(60, |page| check.render_one(&forecast, page))
+        Page::fitted(60, |page| check.render_one(forecast, page))
     }
 
     #[test]
@@ -267,8 +276,21 @@ Not considered: preemption.
 The drain would not finish. Pods to go: 1 at once, 2 never.
 kubectl drain needs --force
 ";
-        assert_eq!(on_a_terminal(&[]), expected);
-        let all = on_a_terminal(&["--all-pods"]);
+        assert_eq!(on_a_terminal(&two_held_pods(), &[]), expected);
+        let all = on_a_terminal(&two_held_pods(), &["--all-pods"]);
         assert!(all.contains("web-0") && all.ends_with(expected), "{all}");
+    }
+
+    #[test]
+    fn a_check_that_only_its_list_knows_of_is_forecast_with_its_advice() {
+        let expected = "\
+Would never go
+  - shop web-0: disruption budget \"web\" keeps pods that are
+    pinned. Waiting will not help: unpin the pod
+    Fix: Unpin the pod:
+         kubectl label -n shop pod/web-0 example.com/pinned-
+";
+        let printed = on_a_terminal(&fixtures::drain_pinned_pod(), &[]);
+        assert!(printed.starts_with(expected), "{printed}");
     }
 }

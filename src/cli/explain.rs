@@ -1,5 +1,7 @@
 //! `levee explain`
 
+use std::fmt::Display;
+
 use super::{
     output::{BAD, Cell, GOOD, HEADING, Output, Page, SLOW, cell, header},
     target::Namespace,
@@ -110,7 +112,7 @@ fn first_rows<T>(items: &[T], row: impl Fn(&T) -> Vec<Cell>) -> Vec<Vec<Cell>> {
     items.iter().take(MAX_LISTED).map(row).chain(rest).collect()
 }
 
-fn list(page: &mut Page, heading: &str, items: Vec<&String>) {
+fn list(page: &mut Page, heading: &str, items: Vec<impl Display>) {
     if !items.is_empty() {
         page.gap();
         page.line(Cell::styled(HEADING, heading));
@@ -218,4 +220,23 @@ fn render_ailing(pods: &[Ailing], page: &mut Page) {
     };
     page.line(cell(format!("{INDENT}Unavailable pods")));
     page.table(&INDENT.repeat(2), first_rows(pods, row));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::budgets::inspect::fixtures;
+
+    #[tokio::test]
+    async fn a_check_that_only_its_list_knows_of_is_explained_with_its_advice() {
+        let explanation = fixtures::explain_pinned_pod().await;
+        let printed = Page::fitted(200, |page| render(&explanation, page));
+        for line in [
+            "  Evict     refused   by pub/web; waiting will not help",
+            "  - disruption budget \"web\" keeps pods that are pinned. Waiting will not help: unpin the pod",
+            "  - Unpin the pod: kubectl label -n shop pod/web-0 example.com/pinned-",
+        ] {
+            assert!(printed.lines().any(|printed| printed == line), "no {line:?} in:\n{printed}");
+        }
+    }
 }

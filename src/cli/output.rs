@@ -9,7 +9,10 @@ use std::{
 use clap::builder::styling::{AnsiColor, Style};
 use serde::Serialize;
 
-use crate::runtime::text::clip;
+use crate::{
+    budgets::inspect::Fix,
+    runtime::text::{clip, escape_encoded},
+};
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const SLOW: Style = AnsiColor::Yellow.on_default();
@@ -32,15 +35,7 @@ impl Format {
             Self::Json => serde_json::to_string_pretty(value)? + "\n",
             Self::Yaml => serde_saphyr::to_string(value)?,
         };
-        // JSON leaves DEL and the C1 controls as they are. They can only be within a quoted string.
-        let mut safe = String::with_capacity(text.len());
-        for c in text.chars() {
-            match c {
-                '\u{7f}'..='\u{9f}' => safe.push_str(&format!("\\u{:04x}", u32::from(c))),
-                _ => safe.push(c),
-            }
-        }
-        Ok(safe)
+        Ok(escape_encoded(&text))
     }
 }
 
@@ -158,25 +153,26 @@ impl Page {
         }
     }
 
-    /// Lists problems, each with its remedy. Those that have the same one share it. A command at the
-    /// end of a remedy stays whole on a line of its own, to be copied.
-    pub fn problems<'a>(&mut self, problems: impl IntoIterator<Item = (String, &'a str)>) {
-        let mut groups: Vec<(&str, Vec<String>)> = Vec::new();
-        for (problem, remedy) in problems {
-            match groups.iter_mut().find(|(shared, _)| *shared == remedy) {
+    /// Lists problems, each with its fix. Those that have the same one share it. A fix's command stays
+    /// whole on a line of its own, to be copied.
+    pub fn problems<'a>(&mut self, problems: impl IntoIterator<Item = (String, &'a Fix)>) {
+        let mut groups: Vec<(&Fix, Vec<String>)> = Vec::new();
+        for (problem, fix) in problems {
+            match groups.iter_mut().find(|(shared, _)| *shared == fix) {
                 Some((_, group)) => group.push(problem),
-                None => groups.push((remedy, vec![problem])),
+                None => groups.push((fix, vec![problem])),
             }
         }
-        for (remedy, problems) in groups {
-            problems.into_iter().for_each(|problem| self.paragraph("  - ", cell(problem)));
-            let colon =
-                [": kubectl ", ": levee explain ", ": levee recount "].map(|start| remedy.find(start));
-            let (words, command) =
-                remedy.split_at(colon.into_iter().flatten().min().map_or(remedy.len(), |at| at + 1));
-            self.paragraph("    Fix: ", cell(words));
-            if !command.is_empty() {
-                self.table("         ", vec![vec![cell(command.trim_start())]]);
+        for (fix, problems) in groups {
+            for problem in problems {
+                self.paragraph("  - ", cell(problem));
+            }
+            match &fix.command {
+                Some(command) => {
+                    self.paragraph("    Fix: ", cell(format!("{}:", fix.text)));
+                    self.table("         ", vec![vec![cell(command)]]);
+                }
+                None => self.paragraph("    Fix: ", cell(&fix.text)),
             }
         }
     }
@@ -206,6 +202,7 @@ impl Page {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{budgets::inspect::ShellCommand, runtime::text::is_unprintable};
 
     #[test]
     fn colour_needs_a_terminal_and_no_objection() {
@@ -232,11 +229,12 @@ mod tests {
     fn problems_fit_a_terminal_and_their_commands_stay_whole() {
         let printed = |width| {
             let mut page = Page { text: String::new(), colour: false, width };
-            let remedy = "Loosen it, or else scale up: kubectl edit -n shop pub/web";
+            let edit = ShellCommand::new(["kubectl", "edit", "-n", "shop", "pub/web"]);
+            let loosen = Fix::with_command("Loosen it, or else scale up", edit);
             page.problems([
-                ("one that is rather long".into(), remedy),
-                ("two".into(), "Wait"),
-                ("three".into(), remedy),
+                ("one that is rather long".into(), &loosen),
+                ("two".into(), &"Wait".into()),
+                ("three".into(), &loosen),
             ]);
             page.text
         };
@@ -257,10 +255,14 @@ mod tests {
 
     #[test]
     fn data_keeps_control_characters_but_escapes_them() {
-        let data = ["a\x1b[2J\u{9b}2J\u{7f}\u{85}\r\nb".to_owned(), "\u{9b}".to_owned()];
+        let data = [
+            "a\x1b[2J\u{9b}2J\u{7f}\u{85}\r\nb".to_owned(),
+            "\u{9b}".to_owned(),
+            "a\u{202e}b\u{2028}".to_owned(),
+        ];
         for format in [Format::Json, Format::Yaml] {
             let text = format.encode(&data).unwrap();
-            assert!(!text.chars().any(|c| c.is_control() && c != '\n'), "{text:?}");
+            assert!(!text.chars().any(|c| is_unprintable(c) && c != '\n'), "{text:?}");
             assert_eq!(serde_saphyr::from_str::<Vec<String>>(&text).unwrap(), data);
         }
     }

@@ -43,7 +43,7 @@ fn render(report: &report::Report, page: &mut Page) {
         };
         page.gap();
         page.paragraph("", Cell::styled(style, format!("{label}: {}", title(*check))));
-        page.problems(findings.iter().map(|finding| (describe(finding), &*finding.remedy)));
+        page.problems(findings.iter().map(|finding| (describe(finding), &finding.remedy)));
     }
     let Totals { budgets, auditing, pdbs, workloads, covered } = report.totals;
     page.gap();

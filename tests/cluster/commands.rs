@@ -1,5 +1,6 @@
 //! The commands for people, run as people run them.
 
+mod advice;
 mod convert;
 mod drains;
 mod habits;

@@ -1,15 +1,16 @@
 //! What all the budgets of a namespace make of one disruption, before anything is reserved.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     Pass,
+    cause::Cause,
     deadline::Deadline,
     disruption::Disruption,
-    gate::Gated,
-    pdb::{self, PdbCause},
-    refusal::{Cause, Refusal},
+    pdb::{self, HeldByPdb, PdbProblem},
+    refusal::Refusal,
     relief::Relief,
+    room_taken::RoomTaken,
     surge, weigh,
 };
 use crate::{
@@ -34,7 +35,7 @@ pub enum Assessment {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Judgement {
-    /// Of each budget that guards the request, in name order.
+    /// The verdict of each budget that guards the request, in name order.
     pub verdicts: Vec<Verdict>,
     /// The digests of all the budgets that cover the pod, whether or not they guard the request.
     pub consulted: BTreeSet<u32>,
@@ -53,15 +54,15 @@ pub struct Verdict {
 }
 
 impl Judgement {
-    /// All enforcing budgets must agree. Of several refusals, the one that will last longest speaks.
+    /// The refusal that the caller gets, since all enforcing budgets must agree. Of several it is the one that
+    /// will last longest.
     pub fn refusal(&self) -> Option<&Refusal> {
         let enforced = self.verdicts.iter().filter(|verdict| !verdict.audit);
         let refusals = enforced.filter_map(|verdict| verdict.refusal.as_ref()).chain(&self.pdb);
         refusals.min_by_key(|refusal| {
-            let is_unasked = refusal.cause == Cause::Gate(Gated::Unasked);
             (
-                is_unasked,
-                matches!(refusal.cause, Cause::Behind(_)),
+                refusal.awaits_gate(),
+                refusal.is_behind(),
                 refusal.waiting_can_help(),
                 refusal.relief.is_surging(),
             )
@@ -70,20 +71,21 @@ impl Judgement {
 
     /// A budget whose gate is to be asked, because nothing else is in the way.
     pub fn unasked_gate(&self) -> Option<&str> {
-        let is_unasked = |refusal: &Refusal| refusal.cause == Cause::Gate(Gated::Unasked);
-        let verdict =
-            self.verdicts.iter().find(|verdict| verdict.refusal.as_ref().is_some_and(is_unasked))?;
-        self.refusal().is_none_or(is_unasked).then_some(&verdict.budget)
+        let verdict = self
+            .verdicts
+            .iter()
+            .find(|verdict| verdict.refusal.as_ref().is_some_and(Refusal::awaits_gate))?;
+        self.refusal().is_none_or(Refusal::awaits_gate).then_some(&verdict.budget)
     }
 
     /// What budgets in audit mode would have refused.
     pub fn audited(&self) -> impl Iterator<Item = &Refusal> {
         let audits = self.verdicts.iter().filter(|verdict| verdict.audit);
-        audits.filter_map(|verdict| verdict.refusal.as_ref()).filter(|refusal| !refusal.cause.is_passing())
+        audits.filter_map(|verdict| verdict.refusal.as_ref()).filter(|refusal| !refusal.is_passing())
     }
 }
 
-/// Leaves out the budgets that `has_agreed` already.
+/// Asks every budget that guards the disruption, except those for which `has_agreed` is true.
 pub fn assess(
     namespace: &mut Namespace,
     disruption: &Disruption,
@@ -104,7 +106,9 @@ pub fn assess(
         return Assessment::Unguarded;
     }
     let names: Vec<_> = guarding.iter().map(|budget| budget.name().to_owned()).collect();
-    names.iter().for_each(|name| namespace.refresh(name, &view));
+    for name in &names {
+        namespace.refresh(name, &view);
+    }
 
     let (budgets, index) = (|| names.iter().filter_map(|name| namespace.budget(name)), namespace.index());
     let is_torn_down = index.owners.chain(pod.owner.as_deref()).is_torn_down()
@@ -122,28 +126,35 @@ pub fn assess(
         }
     });
     let verdicts: Vec<_> = verdicts.collect();
-    let asks_pdbs = verdicts.iter().any(|verdict| !verdict.audit);
-    // The API server itself waits a while for a PDB to be counted.
-    let pdb = asks_pdbs.then(|| by_pdbs(namespace, &view, disruption)).flatten();
-    let pdb = pdb.filter(|refusal| !matches!(refusal.cause, Cause::Pdb(PdbCause::Uncounted(_))));
+    let mut pdb = None;
+    if verdicts.iter().any(|verdict| !verdict.audit) {
+        pdb = by_pdbs(namespace, &view, disruption).filter(|refusal| !awaits_pdb_count(refusal));
+    }
     Assessment::Judged(Judgement { verdicts, consulted, pdb })
+}
+
+/// The API server itself waits a while for a PodDisruptionBudget to be counted, so it may yet admit such an eviction.
+fn awaits_pdb_count(refusal: &Refusal) -> bool {
+    refusal.cause::<HeldByPdb>().is_some_and(|held| matches!(held.problem, PdbProblem::Uncounted(_)))
 }
 
 /// Why the pod's native PodDisruptionBudgets do not let it be evicted.
 pub fn by_pdbs(namespace: &Namespace, view: &View<'_>, disruption: &Disruption) -> Option<Refusal> {
-    let (pod, index) = (&disruption.pod, namespace.index());
+    let pod = &disruption.pod;
     if disruption.operation != Operation::Evict {
         return None;
     }
-    let kept = || pdb::room_kept_for(index, pod).map(|moving| Cause::RoomTaken(moving.name.clone()));
-    let cause = pdb::check(index, pod).map(Cause::Pdb).or_else(kept)?;
+    let cause: Arc<dyn Cause> = match pdb::check(namespace, pod) {
+        Some(held) => Arc::new(held),
+        None => Arc::new(RoomTaken { moving: pdb::room_kept_for(namespace.index(), pod)?.name.clone() }),
+    };
+    let mut relief =
+        Relief { surge: surge::after(&*cause, namespace, view, disruption), ..Relief::default() };
     let has_deadline = || namespace.budgets_of(pod).iter().any(|budget| budget.settings.deadline.is_some());
-    let deadline = (view.drain_of(pod).is_on() && has_deadline()).then_some(Deadline::Powerless);
-    Some(Refusal {
-        budget: None,
-        relief: Box::new(Relief { surge: surge::after(&cause, namespace, view, disruption), deadline }),
-        cause,
-    })
+    if view.drain_of(pod).is_on() && has_deadline() {
+        relief.deadline = Some(Deadline::Powerless);
+    }
+    Some(Refusal::new(cause, relief))
 }
 
 /// An owner that has to be read before the pod's membership or its workload is known.
@@ -157,12 +168,17 @@ fn unread_owner<'a>(covering: &[&Budget], disruption: &'a Disruption, index: &'a
     })
 }
 
+/// Whether a budget that covers the pod has a say in this disruption.
 fn guards(budget: &Budget, disruption: &Disruption, index: &Index) -> bool {
     let (settings, pod) = (&budget.settings, &disruption.pod);
-    let relabelled = disruption.after.as_ref().filter(|_| disruption.only_relabels);
-    settings.operations.contains(&disruption.operation)
-        && !settings.ignored.as_ref().is_some_and(|ignored| ignored.matches(&pod.labels))
-        && relabelled.is_none_or(|after| leaves(budget, pod, after, index))
+    let is_ignored = settings.ignored.as_ref().is_some_and(|ignored| ignored.matches(&pod.labels));
+    if is_ignored || !settings.operations.contains(&disruption.operation) {
+        return false;
+    }
+    match &disruption.after {
+        Some(after) if disruption.only_relabels => leaves(budget, pod, after, index),
+        _ => true,
+    }
 }
 
 /// Whether a change of labels or owners takes a pod out of a budget. A change of role does not count.

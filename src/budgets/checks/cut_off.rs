@@ -1,7 +1,13 @@
 //! A replica whose watches have proven nothing for too long cannot know what is available.
 
-use super::{Cause, Count, Disruption};
+use std::sync::Arc;
 
-pub fn check(count: &Count<'_>, _: &Disruption) -> Option<Cause> {
-    count.view.stale.then(|| Cause::Trouble("its watches are cut off".into()))
+use super::{Count, Disruption, cause::Cause, trouble::Trouble};
+
+pub fn check(count: &Count<'_>, _: &Disruption) -> Option<Arc<dyn Cause>> {
+    count.view.stale.then(cause)
+}
+
+pub fn cause() -> Arc<dyn Cause> {
+    Trouble::failed("its watches are cut off")
 }

@@ -9,11 +9,9 @@ use crate::{budgets::api::Operation, runtime::time::between};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deadline {
-    Running {
-        left: Duration,
-        whole: Duration,
-    },
-    /// It is a native PodDisruptionBudget that refuses.
+    /// The eviction is admitted after `left`. The budget's setting is `whole`.
+    Running { left: Duration, whole: Duration },
+    /// A native PodDisruptionBudget refuses the eviction, and no deadline overrides that.
     Powerless,
 }
 
@@ -21,8 +19,20 @@ impl Deadline {
     pub fn has_passed(self) -> bool {
         matches!(self, Self::Running { left: Duration::ZERO, .. })
     }
+
+    /// What a refusal says of the deadline.
+    pub(super) fn sentence(self) -> String {
+        match self {
+            // Callers group and compare messages, so the time is coarse.
+            Self::Running { left, .. } => {
+                format!("Its deadline lets the pod go within {} min", left.as_secs().div_ceil(60).max(1))
+            }
+            Self::Powerless => "levee.dev/deadline cannot overrule a PodDisruptionBudget".to_owned(),
+        }
+    }
 }
 
+/// The deadline of a refused request. `None` if none applies.
 pub fn of(count: &Count<'_>, Disruption { operation, pod, .. }: &Disruption) -> Option<Deadline> {
     let (whole, drain) = (count.budget.settings.deadline?, count.view.drain_of(pod));
     // Without a status there is no telling whether the CRD can store a forced pod.
@@ -33,20 +43,21 @@ pub fn of(count: &Count<'_>, Disruption { operation, pod, .. }: &Disruption) -> 
     {
         return None;
     }
-    // The record of a stuck rollout stands in the place of the drain's.
-    let clock = pod
-        .pending
-        .as_ref()
-        .filter(|p| p.operation == Operation::Evict || Caller::named(&p.caller).controls(pod));
-    // The record's time has been rounded down to a second.
-    let waited = clock.map(|clock| {
-        between(clock.since.max(drain.since), count.view.now.wall).saturating_sub(Duration::from_secs(1))
-    });
+    // A pod has one record, so that of a stuck rollout stands in the place of the drain's.
+    let waited = match &pod.pending {
+        Some(record)
+            if record.operation == Operation::Evict || Caller::named(&record.caller).controls(pod) =>
+        {
+            // The record's time has been rounded down to a second.
+            between(record.since.max(drain.since), count.view.now.wall).saturating_sub(Duration::from_secs(1))
+        }
+        _ => Duration::ZERO,
+    };
+    let mut left = whole.saturating_sub(waited);
+    // Another pod that a deadline has let go must be replaced first.
     let is_repeat = count.forced.as_ref().is_some_and(|forced| *forced.uid == *pod.uid);
-    let left = whole.saturating_sub(waited.unwrap_or_default()).max(if is_repeat {
-        Duration::ZERO
-    } else {
-        count.forced_for()
-    });
+    if !is_repeat {
+        left = left.max(count.forced_for());
+    }
     Some(Deadline::Running { left, whole })
 }

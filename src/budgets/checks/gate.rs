@@ -3,11 +3,17 @@
 //! An application can report green just after it has lost a pod. So it is asked only once the budget
 //! has been quiet for a while, and its yes is void after any further reservation.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use super::{Cause, Count, Disruption, gang};
+use super::{
+    Count, Disruption,
+    advice::Advice,
+    cause::{Cause, Waiting},
+    gang,
+};
 use crate::budgets::safeguard::Safeguard;
 
+/// How long a budget must have had no reservation before a gate is asked.
 pub const QUIET: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +24,7 @@ pub struct GateAnswer {
     pub state: Result<(), Gated>,
 }
 
+/// Why a gate has not said yes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Gated {
     /// All else admits the request, so the pod is to be asked.
@@ -30,18 +37,68 @@ pub enum Gated {
     Red(String),
 }
 
-pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Cause> {
+pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause>> {
     let (budget, pod) = (count.budget, &disruption.pod);
-    budget.settings.gate.as_ref().filter(|_| {
-        pod.is_available() && disruption.is_in_service(count) && !gang::is_reserved(count, pod)
-    })?;
-    let quiet_since = budget.ledger.quiet_since.filter(|_| count.held.is_empty());
-    let left = quiet_since.map_or(QUIET, |since| (since + QUIET).saturating_sub(count.view.now.steady));
+    if budget.settings.gate.is_none()
+        || !pod.is_available()
+        || !disruption.is_in_service(count)
+        || gang::is_reserved(count, pod)
+    {
+        return None;
+    }
+    let left = match budget.ledger.quiet_since {
+        Some(since) if count.held.is_empty() => (since + QUIET).saturating_sub(count.view.now.steady),
+        _ => QUIET,
+    };
     if !left.is_zero() && Safeguard::QuietGate.holds() {
-        return Some(Cause::Gate(Gated::TooSoon(left)));
+        return Some(Arc::new(Gated::TooSoon(left)));
     }
     let is_current =
         |answer: &&GateAnswer| answer.budget == budget.metadata.uid && answer.epoch == budget.ledger.epoch;
-    let answer = disruption.gate_answers.iter().rfind(is_current);
-    answer.map_or(Err(Gated::Unasked), |answer| answer.state.clone()).err().map(Cause::Gate)
+    let Some(answer) = disruption.gate_answers.iter().rfind(is_current) else {
+        return Some(Arc::new(Gated::Unasked));
+    };
+    match &answer.state {
+        Ok(()) => None,
+        Err(gated) => Some(Arc::new(gated.clone())),
+    }
+}
+
+impl Cause for Gated {
+    fn label(&self) -> &'static str {
+        "gate"
+    }
+
+    fn sentence(&self, budget: &str) -> String {
+        match self {
+            Self::Unasked => format!("{budget} has yet to ask the pod's gate"),
+            Self::TooSoon(_) => {
+                format!("{budget} asks the pod's gate only {QUIET:?} after its last disruption has shown")
+            }
+            Self::Busy => format!("{budget} is asking as many gates as it may"),
+            Self::Red(answer) => format!("{budget} asked the pod's gate, which {answer}"),
+        }
+    }
+
+    fn waiting(&self) -> Waiting {
+        match self {
+            Self::Unasked | Self::Busy => Waiting::Brief,
+            Self::TooSoon(_) | Self::Red(_) => Waiting::CanHelp,
+        }
+    }
+
+    fn advice(&self) -> Advice {
+        let summary = match self {
+            Self::Unasked | Self::Busy => "Try again shortly".to_owned(),
+            Self::TooSoon(left) => {
+                format!("Waiting can help: try again in {} s", left.as_millis().div_ceil(1000))
+            }
+            Self::Red(_) => "Waiting helps only if the application changes its answer".to_owned(),
+        };
+        Advice::new(summary, "Wait until the application's gate says yes")
+    }
+
+    fn is_retryable(&self) -> bool {
+        true
+    }
 }

@@ -1,16 +1,116 @@
 //! The promise itself: an available pod may go only if enough others stay.
 
-use super::{Cause, Count, Disruption, shortage::Shortage};
-use crate::budgets::count::Counts;
+use std::sync::Arc;
 
-pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Cause> {
-    count.budget.settings.shard_key.is_empty().then(|| within(count.own, count, disruption)).flatten()
+use super::{
+    Count, Disruption,
+    advice::{Advice, EditTarget},
+    cause::{Cause, Waiting},
+    shortage::{Shortage, pods},
+};
+use crate::budgets::{api::settings::Limit, count::Counts};
+
+/// One more disruption would leave fewer than `floor` available.
+#[derive(Debug)]
+pub struct NoRoom {
+    pub shortage: Shortage,
+    pub floor: u32,
+    limit: Limit,
+    /// The total that an annotation sets in place of the workloads' size.
+    fixed_total: Option<u32>,
+    budget: EditTarget,
 }
 
-pub fn within(counts: Counts, count: &Count<'_>, disruption: &Disruption) -> Option<Cause> {
-    (disruption.is_in_service(count) && disruption.leaves_too_few(count, counts)).then(|| Cause::NoRoom {
-        shortage: Box::new(Shortage::around(count, &disruption.pod)),
-        floor: counts.floor(disruption.operation),
-        limit: count.budget.settings.limit,
-    })
+pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause>> {
+    Some(Arc::new(find(count, disruption)?))
+}
+
+/// Applies the limit to a budget that has no shards.
+pub(super) fn find(count: &Count<'_>, disruption: &Disruption) -> Option<NoRoom> {
+    if !count.budget.settings.shard_key.is_empty() {
+        return None;
+    }
+    within(count.own, count, disruption)
+}
+
+/// Applies the limit to `counts`, which are those of the whole budget or of the pod's shard.
+pub(super) fn within(counts: Counts, count: &Count<'_>, disruption: &Disruption) -> Option<NoRoom> {
+    if !disruption.is_in_service(count) || !disruption.leaves_too_few(count, counts) {
+        return None;
+    }
+    Some(NoRoom::new(count, Shortage::around(count, &disruption.pod), counts.floor(disruption.operation)))
+}
+
+impl NoRoom {
+    pub fn new(count: &Count<'_>, shortage: Shortage, floor: u32) -> Self {
+        let settings = &count.budget.settings;
+        Self {
+            shortage,
+            floor,
+            limit: settings.limit,
+            fixed_total: settings.total,
+            budget: EditTarget::budget(count),
+        }
+    }
+
+    /// The advice for a budget that has no room even with every pod available.
+    fn advice_when_too_tight(&self) -> Advice {
+        let Counts { size, desired, .. } = self.shortage.counts;
+        let has_room = |size: &u32| *size > self.limit.desired(self.fixed_total.unwrap_or(*size));
+        // A percentage below 100 leaves room within a hundred replicas.
+        let smallest = size.max(desired).saturating_add(1);
+        match (smallest..smallest.saturating_add(100)).find(has_room) {
+            Some(size) => self.budget.advise(
+                "Waiting will not help: scale the workload up or loosen the budget",
+                format!("Scale up to {size} replicas, or loosen the budget"),
+            ),
+            None => self.budget.advise(
+                "Waiting will not help: loosen the budget, which has no room at any size",
+                "Loosen the budget, which has no room at any size",
+            ),
+        }
+    }
+}
+
+impl Cause for NoRoom {
+    fn label(&self) -> &'static str {
+        "exhausted"
+    }
+
+    fn sentence(&self, budget: &str) -> String {
+        format!("{budget} ({}) has no room: {}", self.limit, self.shortage.tally(self.floor))
+    }
+
+    fn waiting(&self) -> Waiting {
+        let shortage = &self.shortage;
+        if shortage.counts.size.saturating_sub(shortage.ownerless) <= self.floor {
+            Waiting::Hopeless
+        } else if shortage.broken > 0 && shortage.sound() <= self.floor {
+            Waiting::NeedsRepair
+        } else {
+            Waiting::CanHelp
+        }
+    }
+
+    fn advice(&self) -> Advice {
+        let shortage = &self.shortage;
+        if shortage.counts.size <= self.floor {
+            return self.advice_when_too_tight();
+        }
+        if self.waiting() == Waiting::Hopeless {
+            let lost = pods(shortage.ownerless, "missing");
+            let summary = format!("Waiting will not help: no controller replaces {lost}");
+            return shortage.advice(summary, format!("Replace {}", shortage.awaited()));
+        }
+        shortage
+            .advice(shortage.summary(self.waiting()), format!("Wait for, or mend, {}", shortage.awaited()))
+    }
+
+    fn is_shortage(&self) -> bool {
+        true
+    }
+
+    fn surge_would_help(&self) -> bool {
+        self.shortage.sound() >= self.floor
+    }
 }

@@ -1,7 +1,9 @@
 //! Nothing is judged on half a list, or before an owner that the count needs has been read.
 
-use super::{Cause, Count, Disruption};
+use std::sync::Arc;
 
-pub fn check(count: &Count<'_>, _: &Disruption) -> Option<Cause> {
-    count.awaited().map(Cause::Behind)
+use super::{Count, Disruption, cause::Cause, trouble::Trouble};
+
+pub fn check(count: &Count<'_>, _: &Disruption) -> Option<Arc<dyn Cause>> {
+    count.awaited().map(Trouble::behind)
 }

@@ -1,13 +1,25 @@
-//! What levee itself will do about a refused eviction.
+//! What levee itself will do about a refusal, and how that changes the advice.
 
-use std::fmt;
+use super::{
+    advice::{Advice, Fix},
+    cause::{Cause, Waiting},
+    deadline::Deadline,
+    shell::ShellCommand,
+    surge::Surge,
+};
+use crate::budgets::index::wedge::Wedge;
 
-use super::{deadline::Deadline, surge::Surge};
+/// Why levee may not write to pods. Another webhook can forbid that in one namespace.
+pub(super) const NO_REMEDIES: &str = "lacks its role for remedies, or may not use it in this namespace";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Relief {
     pub surge: Option<Surge>,
     pub deadline: Option<Deadline>,
+    /// What keeps the caller's own rollout from ever making room, with the namespace that it is in.
+    pub(super) wedge: Option<(String, Wedge)>,
+    /// levee cannot wake the caller once there is room.
+    pub(super) cannot_wake: bool,
 }
 
 impl Relief {
@@ -19,30 +31,57 @@ impl Relief {
     pub fn is_coming(&self) -> bool {
         self.is_surging() || matches!(self.deadline, Some(Deadline::Running { .. }))
     }
+
+    /// The advice for a refusal that has this cause and this relief.
+    pub(super) fn advice(&self, cause: &dyn Cause) -> Advice {
+        let Advice { mut summary, notes: own_notes, mut fix } = match &self.wedge {
+            Some((namespace, wedge)) => advice_for_wedge(namespace, wedge),
+            None => cause.advice(),
+        };
+        if self.is_surging() {
+            summary = None;
+            fix = "Evict the pod, and again once its replacement is Ready; a drain does both".into();
+        } else if self.is_coming() && cause.waiting() == Waiting::Hopeless {
+            // The summary would say that waiting cannot help, and the deadline makes that untrue.
+            summary = None;
+        }
+        let mut notes = Vec::new();
+        if let Some(surge) = &self.surge {
+            notes.push(surge.sentence());
+        }
+        if let Some(deadline) = self.deadline {
+            notes.push(deadline.sentence());
+        }
+        notes.extend(own_notes);
+        if self.cannot_wake {
+            notes.push(format!(
+                "levee {NO_REMEDIES}, so a controller may sleep on once there is room; any change to the pod wakes it"
+            ));
+        }
+        Advice { summary, notes, fix }
+    }
 }
 
-/// Each part is a sentence that follows the refusal's own.
-impl fmt::Display for Relief {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.surge {
-            Some(Surge::Due(_)) => {
-                f.write_str(". levee starts a replacement first, so try again once that is Ready")
-            }
-            Some(Surge::Started) => {
-                f.write_str(". levee has started a replacement, so try again once that is Ready")
-            }
-            Some(Surge::Declined(why)) => write!(f, ". levee does not start a replacement first: {why}"),
-            None => Ok(()),
-        }?;
-        match self.deadline {
-            // Callers group and compare messages, so the time is coarse.
-            Some(Deadline::Running { left, .. }) => {
-                write!(f, ". Its deadline lets the pod go within {} min", left.as_secs().div_ceil(60).max(1))
-            }
-            Some(Deadline::Powerless) => {
-                f.write_str(". levee.dev/deadline cannot overrule a PodDisruptionBudget")
-            }
-            None => Ok(()),
+fn advice_for_wedge(namespace: &str, wedge: &Wedge) -> Advice {
+    let name = &wedge.object().name.name;
+    let (step, text, command) = match wedge {
+        Wedge::AbandonedSet { available, .. } => {
+            let (set, replicas) = (format!("replicaset/{name}"), format!("--replicas={available}"));
+            (
+                "an abandoned ReplicaSet is scaled down",
+                "Scale the abandoned ReplicaSet down",
+                ShellCommand::new(["kubectl", "scale", "-n", namespace, &set, &replicas]),
+            )
         }
+        Wedge::BrokenPod(_) => (
+            "an outdated pod that is not Ready is replaced",
+            "Delete the outdated pod that is not Ready",
+            ShellCommand::new(["kubectl", "delete", "-n", namespace, &format!("pod/{name}")]),
+        ),
+    };
+    Advice {
+        summary: Some(format!("The rollout goes on once {step}")),
+        notes: vec![format!("If levee may not do that, run `{command}`")],
+        fix: Fix::with_command(text, command),
     }
 }

@@ -1,14 +1,23 @@
 //! With `levee.dev/shard-key`, the limit applies within the pod's shard.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Cause, Count, Disruption, no_room};
+use super::{
+    Count, Disruption,
+    cause::Cause,
+    no_room::{self, NoRoom},
+};
 use crate::budgets::{
     api::Operation,
     count::{Counts, groups::Groups},
 };
 
-pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Cause> {
+pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause>> {
+    Some(Arc::new(find(count, disruption)?))
+}
+
+/// Applies the limit to a budget that has shards.
+pub(super) fn find(count: &Count<'_>, disruption: &Disruption) -> Option<NoRoom> {
     let groups = count.groups.as_ref().filter(|groups| groups.has_shards())?;
     let mut counts = count.around(&disruption.pod);
     if disruption.operation == Operation::Delete {

@@ -2,12 +2,16 @@
 
 use std::fmt;
 
+use super::{
+    advice::{Advice, Fix},
+    cause::Waiting,
+    shell::ShellCommand,
+};
 use crate::budgets::{
     count::{Count, Counts},
     index::{
         kinds::STATEFUL_SETS,
         pod::{Pod, State},
-        wedge::Wedge,
     },
 };
 
@@ -36,10 +40,7 @@ pub struct Shortage {
     /// Those of them that had no owner, which nothing is going to replace.
     pub ownerless: u32,
     /// The command that forgets pods which are missing from a remembered size, if any are.
-    pub recount: Option<String>,
-    /// What keeps the caller's own rollout from ever making room.
-    pub wedge: Option<Wedge>,
-    pub namespace: String,
+    recount: Option<ShellCommand>,
 }
 
 impl Shortage {
@@ -93,13 +94,12 @@ impl Shortage {
             named: broken.into_iter().chain(starting).take(NAMED).collect(),
             broken: broken_pods,
             missing_names: missing_names(count).take(NAMED).collect(),
-            wedge: None,
-            namespace: count.namespace.name.clone(),
             unavailable: count.active.saturating_sub(count.pods.available),
             missing: count.pods.size.saturating_sub(count.active),
             ownerless: parts.get(&None).map_or(0, |part| part.size.saturating_sub(part.selected)),
-            recount: is_remembered
-                .then(|| format!("levee recount {} -n {}", count.budget.name(), count.namespace.name)),
+            recount: is_remembered.then(|| {
+                ShellCommand::new(["levee", "recount", count.budget.name(), "-n", &count.namespace.name])
+            }),
         }
     }
 
@@ -114,6 +114,25 @@ impl Shortage {
             (self.counts, if self.in_gangs { "gangs" } else { "pods" });
         let shard = self.shard.as_ref().map(|shard| format!(" in shard {shard}")).unwrap_or_default();
         format!("{available} of {total} {unit} available{shard}, {required} required")
+    }
+
+    /// Says which pods the budget waits for, and whether they will come by themselves.
+    pub fn summary(&self, waiting: Waiting) -> String {
+        if waiting == Waiting::NeedsRepair {
+            format!("Waiting alone will not help: it needs {}", self.awaited())
+        } else {
+            format!("Waiting can help: it is waiting for {}", self.awaited())
+        }
+    }
+
+    /// Advises `fix`, and a recount if pods are missing from a remembered size.
+    pub fn advice(&self, summary: String, fix: String) -> Advice {
+        let Some(command) = &self.recount else { return Advice::new(summary, fix) };
+        Advice {
+            summary: Some(summary),
+            notes: vec![format!("If pods were removed for good, run `{command}`")],
+            fix: Fix::with_command(format!("{fix}; if pods were removed for good"), command.clone()),
+        }
     }
 
     /// The pods whose return would help.
@@ -133,9 +152,9 @@ impl Shortage {
 fn trouble(pod: &Pod, why: &str, now: i64) -> Option<String> {
     let seconds = now.saturating_sub(pod.state_since);
     let is_overdue = pod.state_since != 0 && seconds >= LONGEST_START;
-    match pod.ailment {
+    match pod.container_failure {
         _ if !matches!(pod.state, State::Pending | State::NotReady) => None,
-        Some(ailment) => Some(ailment.words().to_owned()),
+        Some(failure) => Some(failure.words().to_owned()),
         None => is_overdue.then(|| format!("{why} for {} minutes", seconds / 60)),
     }
 }

@@ -1,7 +1,7 @@
 //! With `levee.dev/surge`, whether a replacement can be started before a pod is evicted, as far as the
 //! index tells. What only live reads show is looked at when the surge begins.
 
-use super::{Cause, Disruption, pdb::PdbCause};
+use super::{Disruption, cause::Cause, relief::NO_REMEDIES};
 use crate::{
     budgets::{
         api::{
@@ -21,13 +21,25 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Surge {
-    /// It begins once the eviction has been refused, and this Deployment has room for a surge pod.
+    /// The surge begins once the eviction has been refused, and this Deployment has room for a surge pod.
     Due(Owner),
     Started,
+    /// No replacement is started first, for this reason.
     Declined(String),
 }
 
-/// `None` unless a budget that covers the pod asks for surges.
+impl Surge {
+    /// What a refusal says of the surge.
+    pub(super) fn sentence(&self) -> String {
+        match self {
+            Self::Due(_) => "levee starts a replacement first, so try again once that is Ready".to_owned(),
+            Self::Started => "levee has started a replacement, so try again once that is Ready".to_owned(),
+            Self::Declined(why) => format!("levee does not start a replacement first: {why}"),
+        }
+    }
+}
+
+/// Whether a surge would move the pod. `None` unless a budget that covers the pod asks for surges.
 pub fn of(namespace: &Namespace, view: &View<'_>, pod: &Pod) -> Option<Surge> {
     if !is_wanted(namespace, pod) {
         return None;
@@ -35,47 +47,44 @@ pub fn of(namespace: &Namespace, view: &View<'_>, pod: &Pod) -> Option<Surge> {
     if pod.detached().is_some() {
         return Some(Surge::Started);
     }
-    let due =
-        pause(namespace.index(), view, pod).and_then(|()| deployment(namespace, pod.owner.as_deref(), pod));
-    Some(due.map_or_else(Surge::Declined, |deployment| Surge::Due(deployment.clone())))
+    if let Some(why) = why_paused(namespace.index(), view, pod) {
+        return Some(Surge::Declined(why));
+    }
+    match deployment(namespace, pod.owner.as_deref(), pod) {
+        Ok(deployment) => Some(Surge::Due(deployment.clone())),
+        Err(why) => Some(Surge::Declined(why)),
+    }
 }
 
-/// The same, if one more available pod would end this refusal.
+/// The surge that follows a refusal. `None` unless it is of an eviction that one more available pod would admit.
 pub fn after(
-    cause: &Cause,
+    cause: &dyn Cause,
     namespace: &Namespace,
     view: &View<'_>,
     disruption: &Disruption,
 ) -> Option<Surge> {
-    let would_help = match cause {
-        Cause::NoRoom { shortage, floor, .. } => shortage.sound() >= *floor,
-        Cause::Pdb(PdbCause::Spent { status, .. }) => {
-            status.expected_pods > 0 && status.expected_pods >= status.desired_healthy
-        }
-        Cause::RoomTaken(_) | Cause::LastPod => true,
-        _ => false,
-    };
     let Disruption { operation, pod, .. } = disruption;
-    (would_help && *operation == Operation::Evict && pod.is_available())
-        .then(|| of(namespace, view, pod))
-        .flatten()
+    if !cause.surge_would_help() || *operation != Operation::Evict || !pod.is_available() {
+        return None;
+    }
+    of(namespace, view, pod)
 }
 
 pub fn is_wanted(namespace: &Namespace, pod: &Pod) -> bool {
     namespace.budgets_of(pod).iter().any(|budget| budget.settings.surges())
 }
 
-/// Why none is tried just now. A new drain ends the pause after an attempt.
-fn pause(index: &Index, view: &View<'_>, pod: &Pod) -> Result<(), String> {
+/// Why no surge is tried just now. An attempt that has failed starts a pause, and a new drain ends that.
+fn why_paused(index: &Index, view: &View<'_>, pod: &Pod) -> Option<String> {
     if !view.has_remedies {
-        return Err("it lacks its role for remedies".into());
+        return Some(format!("it {NO_REMEDIES}"));
     }
     let (drain, set) = (view.drain_of(pod), pod.owner.iter().flat_map(|set| index.pods.of(set)));
     let mut attempts = ended(pod).into_iter().chain(set.filter_map(ended).filter(|ended| ended.timed_out));
     let is_recent = |Ended { at, .. }: &&Ended| {
         between(*at, view.now.wall) < view.lapses.surge && !(drain.is_on() && drain.since > *at)
     };
-    attempts.find(is_recent).map_or(Ok(()), |ended| Err(clip(&ended.why, 300)))
+    attempts.find(is_recent).map(|ended| clip(&ended.why, 300))
 }
 
 fn ended(pod: &Pod) -> Option<&Ended> {
@@ -98,7 +107,9 @@ pub fn deployment<'a>(namespace: &'a Namespace, set: Option<&Owner>, pod: &Pod) 
         .filter(|parent| parent.name.is_a(DEPLOYMENTS))
         .and_then(|owner| Some((owner, owners.link(owner).found()?)));
     let has_hash = pod.detached().is_some() || pod.labels.label(TEMPLATE_HASH).is_some();
-    let (owner, deployment) = found.filter(|_| has_hash).ok_or("only a Deployment's pods can be moved")?;
+    let (Some((owner, deployment)), true) = (found, has_hash) else {
+        return Err("only a Deployment's pods can be moved".into());
+    };
     if deployment.recreates {
         return Err(format!("{} has the Recreate strategy", owner.name));
     }

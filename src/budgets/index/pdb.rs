@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::pod::{Pod, State};
 use crate::{
     budgets::api::{
-        self, Amount, Owner,
+        self, Amount, Owner, OwnerName,
         settings::{BudgetSettings, Limit},
     },
     runtime::{
@@ -30,6 +30,8 @@ pub struct Pdb {
     pub always_evicts_unready: bool,
     /// A custom object owns it, so an operator keeps it.
     pub is_managed: bool,
+    /// Its controller, which would undo an edit.
+    pub manager: Option<OwnerName>,
     /// `None` while the status is behind the spec.
     pub status: Option<Status>,
     /// Why Kubernetes cannot count it.
@@ -67,10 +69,6 @@ impl Pdb {
             State::NotReady => !self.always_evicts_unready && !self.status.is_some_and(is_met),
             State::Pending | State::Finished | State::Terminating => false,
         }
-    }
-
-    pub fn blocks(&self, pod: &Pod) -> bool {
-        self.covers(pod) && self.charges_for(pod) && self.status.is_some_and(|s| s.disruptions_allowed <= 0)
     }
 }
 
@@ -126,6 +124,7 @@ impl From<PdbObject> for Pdb {
             // Without either field it allows nothing, here as in Kubernetes.
             limit: BudgetSettings::new(&limit, &Default::default()).limit,
             is_managed: owners.any(|owner| owner.name.watched_kind().is_none()),
+            manager: metadata.controller().map(|owner| Owner::from(owner).name),
             selector: spec.selector.and_then(|wire| Selector::try_from(&wire).ok()),
             always_evicts_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
             status: (status.observed_generation >= metadata.generation).then_some(status.counts),

@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
-pub use self::conditions::{Ailment, IN_PLACE_GATE, INVOLUNTARY_REASONS};
+pub use self::conditions::{ContainerFailure, IN_PLACE_GATE, INVOLUNTARY_REASONS};
 use self::{
     conditions::Condition,
     scheduling::{Affinity, Needs, Taint},
@@ -55,7 +55,7 @@ pub struct Pod {
     pub state_since: i64,
     /// How many pods its LeaderWorkerSet group has. Zero if it is in none.
     pub gang_size: u16,
-    pub ailment: Option<Ailment>,
+    pub container_failure: Option<ContainerFailure>,
     /// A disruption of it that was refused, and is waiting.
     pub pending: Option<Box<Pending>>,
     pub surge: Option<Box<SurgeState>>,
@@ -357,7 +357,7 @@ impl PodObject {
             state,
             state_since: self.state_since().map_or(0, Timestamp::as_second),
             gang_size: meta.annotation(GROUP_SIZE).and_then(|size| size.parse().ok()).unwrap_or(0),
-            ailment: self.ailment(),
+            container_failure: self.container_failure(),
             pending: self.pending().map(Box::new),
             surge: meta.annotation(SURGE_STATE).and_then(|state| serde_json::from_str(state).ok()),
             withdrawn: meta.labels.keys().any(|key| key.starts_with(UNAVAILABLE_PREFIX)),

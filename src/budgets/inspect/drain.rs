@@ -8,7 +8,7 @@ use kube::Client;
 use serde::Serialize;
 
 use super::{
-    Warnings,
+    Fix, Warnings,
     demands::Census,
     hosts::{Host, Hosts},
     probe::Presence,
@@ -77,7 +77,7 @@ pub struct Outlook {
     pub by: Vec<String>,
     pub reason: Option<String>,
     /// What would free it, if it is stuck or never goes.
-    pub remedy: Option<String>,
+    pub remedy: Option<Fix>,
     /// What it costs to evict it.
     pub warnings: Vec<String>,
 }
@@ -109,7 +109,7 @@ impl Fate {
 }
 
 impl Outlook {
-    pub(super) fn remedied_by(self, remedy: impl Into<String>) -> Self {
+    pub(super) fn remedied_by(self, remedy: impl Into<Fix>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
     }
 }
@@ -140,16 +140,16 @@ pub async fn read(
 }
 
 /// All that has been read.
-struct Stage<'a> {
-    snapshots: &'a BTreeMap<String, Snapshot>,
-    cluster: &'a Cluster,
-    hosts: Option<&'a Hosts>,
+pub(super) struct Stage<'a> {
+    pub snapshots: &'a BTreeMap<String, Snapshot>,
+    pub cluster: &'a Cluster,
+    pub hosts: Option<&'a Hosts>,
     /// `None` if every replacement is taken to find a node.
-    census: Option<Census>,
+    pub census: Option<Census>,
 }
 
 impl Stage<'_> {
-    fn forecast(&self, nodes: BTreeSet<String>) -> Result<Forecast> {
+    pub fn forecast(&self, nodes: BTreeSet<String>) -> Result<Forecast> {
         let (mut flags, mut pods, cluster) = (BTreeSet::new(), Vec::new(), self.cluster.draining(&nodes));
         let (mut originals, mut rehearsals) = (Vec::new(), Vec::new());
         for snapshot in self.snapshots.values() {

@@ -6,19 +6,16 @@ use kube::Client;
 use serde::Serialize;
 
 use super::{
-    Subject, Warnings, outage,
+    Fix, ShellCommand, Subject, Warnings, outage,
     probe::{Presence, Probe, Reply},
-    snapshot::{Cluster, PdbDetails, Ruling, Snapshot, policy_of},
+    snapshot::{Cluster, Ruling, Snapshot},
     status::{Ailing, BudgetReport},
     survey::{NO_CRD, Survey},
 };
 use crate::{
     budgets::{
         api::{BUDGETS, Operation, OwnerName},
-        checks::{
-            pdb::PdbCause,
-            refusal::{Cause, Refusal},
-        },
+        checks::{gate::Gated, other_domain::OtherDomain, refusal::Refusal},
         count::{budget::Budget, members::Membership},
         index::{
             pdb::Pdb,
@@ -40,7 +37,7 @@ pub struct Explanation {
     pub budgets: Vec<BudgetReport>,
     pub pdbs: Vec<PdbReport>,
     /// Things to do that would end a refusal.
-    pub remedies: Vec<String>,
+    pub remedies: Vec<Fix>,
 }
 
 #[derive(Debug, Serialize)]
@@ -124,7 +121,21 @@ pub async fn read(
     survey.read_pods(asked_about).await?;
     survey.read_pdbs().await?;
     survey.read_obstacles(asked_about).await?;
-    let mut snapshot = survey.snapshots.remove(namespace).unwrap_or_default();
+    if !survey.has_crd() {
+        survey.warn(format!("only PodDisruptionBudgets count: {NO_CRD}"));
+    }
+    let snapshot = survey.snapshots.remove(namespace).unwrap_or_else(|| Snapshot::new(namespace));
+    explain(snapshot, survey.cluster, subject, Some(Probe { client, namespace })).await
+}
+
+/// Answers from what has been read. What only levee can find out is asked through the `probe`.
+pub(super) async fn explain(
+    mut snapshot: Snapshot,
+    mut cluster: Cluster,
+    subject: &Subject,
+    probe: Option<Probe<'_>>,
+) -> Result<Explanation> {
+    let namespace = &snapshot.namespace.name.clone();
     let pods = pods_of(subject, &snapshot).with_context(|| {
         let kind = match subject.kind {
             PODS => "pod",
@@ -133,15 +144,12 @@ pub async fn read(
         };
         format!("there is no {kind} {} in namespace {namespace}; check its name, and -n", subject.name)
     })?;
-    if !survey.has_crd() {
-        survey.warn(format!("only PodDisruptionBudgets count: {NO_CRD}"));
-    }
     // With no node known, a budget with a topology key refuses whenever any domain is disrupted.
-    let lacks_nodes = survey.cluster.nodes.is_err();
+    let lacks_nodes = cluster.nodes.is_err();
     if lacks_nodes {
-        survey.cluster.nodes = Ok(Default::default());
+        cluster.nodes = Ok(Default::default());
     }
-    let (cluster, probe) = (&survey.cluster, Probe { client, namespace });
+    let cluster = &cluster;
     let mut explainer =
         Explainer { snapshot: &mut snapshot, cluster, probe, lacks_nodes, dry_runs: 0, remedies: Vec::new() };
     let mut answers = Vec::new();
@@ -193,11 +201,12 @@ fn pods_of(Subject { kind, name }: &Subject, snapshot: &Snapshot) -> Option<Vec<
 struct Explainer<'a> {
     snapshot: &'a mut Snapshot,
     cluster: &'a Cluster,
-    probe: Probe<'a>,
+    /// `None` if no dry runs can be made.
+    probe: Option<Probe<'a>>,
     /// The user may not list nodes, so levee has to be asked about domains.
     lacks_nodes: bool,
     dry_runs: usize,
-    remedies: Vec<String>,
+    remedies: Vec<Fix>,
 }
 
 impl Explainer<'_> {
@@ -227,10 +236,8 @@ impl Explainer<'_> {
             refusals = gates;
         }
         let lacks_nodes = self.lacks_nodes;
-        let is_doubtful = |refusal: &Refusal| match refusal.cause {
-            Cause::OtherDomain { .. } => lacks_nodes,
-            Cause::Gate(_) => true,
-            _ => false,
+        let is_doubtful = |refusal: &Refusal| {
+            refusal.cause::<Gated>().is_some() || (lacks_nodes && refusal.cause::<OtherDomain>().is_some())
         };
         let is_in_doubt = !refusals.is_empty() && refusals.iter().all(is_doubtful);
         let reply = if is_in_doubt { self.ask_levee(pod, operation).await } else { Reply::Stopped };
@@ -238,8 +245,8 @@ impl Explainer<'_> {
             refusals.clear();
         }
 
-        let remedies = refusals.iter().map(|refusal| advice(self.snapshot, refusal));
-        for remedy in unanswered.then(|| outage::REVIVE.to_owned()).into_iter().chain(remedies) {
+        let remedies = refusals.iter().map(|refusal| refusal.advice().fix);
+        for remedy in unanswered.then(outage::revive).into_iter().chain(remedies) {
             if !self.remedies.contains(&remedy) {
                 self.remedies.push(remedy);
             }
@@ -269,16 +276,16 @@ impl Explainer<'_> {
 
     async fn ask_levee(&mut self, pod: &Pod, operation: Operation) -> Reply {
         self.dry_runs += 1;
-        match self.dry_runs <= MAX_DRY_RUNS {
-            true => self.probe.disrupt(operation, &pod.name).await,
-            false => Reply::Stopped,
+        match self.probe {
+            Some(probe) if self.dry_runs <= MAX_DRY_RUNS => probe.disrupt(operation, &pod.name).await,
+            _ => Reply::Stopped,
         }
     }
 
     /// What can be said of a refusal that depends on a gate, or on the domain of a node.
     fn doubt(&self, refusal: &Refusal) -> String {
         let name = refusal.budget.as_deref().unwrap_or_default();
-        if let Cause::Gate(_) = refusal.cause {
+        if refusal.cause::<Gated>().is_some() {
             return format!(
                 "disruption budget \"{name}\" has room, and would ask the pod's gate. The gate was not asked, \
                  since that takes a dry run which you may not make, or one more than {MAX_DRY_RUNS}"
@@ -296,102 +303,17 @@ impl Explainer<'_> {
 }
 
 /// How to break glass on the first pod that levee holds, where that would free it.
-fn emergency_exit(namespace: &str, pods: &[PodAnswers]) -> Option<String> {
+fn emergency_exit(namespace: &str, pods: &[PodAnswers]) -> Option<Fix> {
     let is_levees = |refused: &Refused| !refused.by.iter().any(|name| name.starts_with("pdb/"));
     // While levee is down, an eviction fails whatever the pod's annotations.
     let is_held = |pod: &&PodAnswers| {
         let evictions = pod.evict.refusals.iter().filter(|refused| !refused.by.is_empty());
         evictions.chain(&pod.delete.refusals).chain(&pod.restart.refusals).any(is_levees)
     };
-    pods.iter().find(is_held).map(|PodAnswers { name, .. }| {
-        format!(
-            "In an emergency, take the pod out of levee's hands: kubectl annotate -n {namespace} pod/{name} {NO_PROTECT}=true"
-        )
-    })
-}
-
-/// What would end a refusal. It does not advise an edit that a policy or an operator would undo.
-pub(super) fn advice(snapshot: &Snapshot, refusal: &Refusal) -> String {
-    let (plain, who) = (remedy(snapshot, refusal), refusal.names().join(" "));
-    let edit = format!("kubectl edit -n {} {who}", snapshot.namespace.name);
-    let Some(change) = plain.strip_suffix(&edit).and_then(|change| change.strip_suffix(": ")) else {
-        return plain;
-    };
-    let policy = refusal.budget.as_ref().and_then(|name| policy_of(snapshot.namespace.budget(name)?));
-    let pdb = who.strip_prefix("pdb/").and_then(|name| snapshot.pdb_details.get(name));
-    match (policy, pdb) {
-        (Some(policy), _) => {
-            format!(
-                "{change}. BudgetPolicy {policy} made it, and gives way to a budget that you write for these pods"
-            )
-        }
-        (_, Some(PdbDetails { manager: Some(manager), .. })) => {
-            format!(
-                "{manager} manages {who}, and may keep it shut on purpose: see how its operator has pods moved"
-            )
-        }
-        (_, Some(PdbDetails { limit, .. })) if limit.never_allows() => {
-            format!("Loosen the PodDisruptionBudget, which has no room at any size: {edit}")
-        }
-        _ => plain,
-    }
-}
-
-fn remedy(snapshot: &Snapshot, refusal: &Refusal) -> String {
-    let (who, cause) = (refusal.names().join(" "), &refusal.cause);
-    let edit = format!("kubectl edit -n {} {who}", snapshot.namespace.name);
-    match cause {
-        _ if refusal.relief.is_surging() => {
-            "Evict the pod, and again once its replacement is Ready; a drain does both".into()
-        }
-        Cause::Settling { pod, .. } => format!("Wait until {pod} has settled"),
-        Cause::Gate(_) => "Wait until the application's gate says yes".into(),
-        Cause::Unlabelled(label) => {
-            format!("Give the pod the label {label}, or change the budget's key: {edit}")
-        }
-        Cause::LastPod => "Wait for another pod of its Deployment to be Ready".into(),
-        Cause::RoomTaken(pod) => format!("Wait until {pod} has been moved"),
-        Cause::NoRoom { shortage, limit, floor } if shortage.counts.size <= *floor => {
-            let total =
-                refusal.budget.as_ref().and_then(|name| snapshot.namespace.budget(name)?.settings.total);
-            let has_room = |size: &u32| *size > limit.desired(total.unwrap_or(*size));
-            // A percentage below 100 leaves room within a hundred replicas.
-            let from = shortage.counts.size.max(shortage.counts.desired).saturating_add(1);
-            match (from..from.saturating_add(100)).find(has_room) {
-                Some(size) => format!("Scale up to {size} replicas, or loosen the budget: {edit}"),
-                None => format!("Loosen the budget, which has no room at any size: {edit}"),
-            }
-        }
-        Cause::NoRoom { shortage, .. } | Cause::Unhealthy(shortage) => {
-            let recount = shortage
-                .recount
-                .as_ref()
-                .map(|command| format!("; if pods were removed for good: {command}"));
-            let verb = if cause.is_hopeless() { "Replace" } else { "Wait for, or mend," };
-            format!("{verb} {}{}", shortage.awaited(), recount.unwrap_or_default())
-        }
-        Cause::OtherDomain { shortage, key, .. } => {
-            format!("Finish with the disrupted {key} first: wait for, or mend, {}", shortage.awaited())
-        }
-        Cause::Fault(fault) => format!("Mend {who}: {fault}"),
-        Cause::UnknownMember(hidden) => format!("Let levee read {}: {}", hidden.owner, hidden.cause),
-        Cause::Pdb(PdbCause::Several(_)) => {
-            format!("Leave the pod under one PodDisruptionBudget only: {edit}")
-        }
-        Cause::Pdb(PdbCause::Uncounted(_)) => {
-            "Try again in a few seconds; if it lasts, check kube-controller-manager".into()
-        }
-        Cause::Pdb(PdbCause::Spent { status, .. }) if status.expected_pods > 0 => match cause.is_hopeless() {
-            true => format!("Scale up, or loosen the PodDisruptionBudget: {edit}"),
-            false => format!("Wait for, or mend, the pods of {who}"),
-        },
-        Cause::Pdb(_) => {
-            format!("Use a whole number in minAvailable, which needs no workload's size: {edit}")
-        }
-        Cause::Yielding | Cause::LedgerFull(_) | Cause::Behind(_) | Cause::Trouble(_) => {
-            "Try again in a few seconds".to_owned()
-        }
-    }
+    let pod = format!("pod/{}", pods.iter().find(is_held)?.name);
+    let command =
+        ShellCommand::new(["kubectl", "annotate", "-n", namespace, &pod, &format!("{NO_PROTECT}=true")]);
+    Some(Fix::with_command("In an emergency, take the pod out of levee's hands", command))
 }
 
 impl PdbReport {

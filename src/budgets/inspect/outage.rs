@@ -6,6 +6,7 @@ use k8s_openapi::api::admissionregistration::v1::{
     RuleWithOperations, ValidatingWebhook, ValidatingWebhookConfiguration,
 };
 
+use super::{Fix, ShellCommand};
 use crate::{
     budgets::{
         api::{Operation, route::Route},
@@ -16,8 +17,14 @@ use crate::{
 
 pub const DOWN: &str = "levee is down";
 pub const UNJUDGED: &str = "levee is down, so it passes unjudged";
-pub const REVIVE: &str = "Bring levee back. Until then an administrator can switch every budget off: \
-                      kubectl delete validatingwebhookconfiguration levee";
+
+/// The fix for whatever fails because levee is down.
+pub fn revive() -> Fix {
+    Fix::with_command(
+        "Bring levee back. Until then an administrator can switch every budget off",
+        ShellCommand::new(["kubectl", "delete", "validatingwebhookconfiguration", "levee"]),
+    )
+}
 
 /// What the stored entries say of the namespace that has these labels.
 pub fn by_entries(

@@ -8,8 +8,7 @@ mod relief;
 
 use super::{
     drain::{Fate, Outlook},
-    explain::advice,
-    outage::{self, REVIVE, UNJUDGED},
+    outage::{self, UNJUDGED},
     room::{Loss, Room, Seeker},
     snapshot::{Cluster, Snapshot},
 };
@@ -18,8 +17,9 @@ use crate::{
         api::Operation,
         checks::{
             disruption::Disruption,
-            pdb::PdbCause,
-            refusal::{Cause, Refusal},
+            pdb::{HeldByPdb, PdbProblem},
+            refusal::Refusal,
+            settling::Settling,
         },
         count::{Count, ledger::Ledger, members::Membership},
         index::{
@@ -81,7 +81,7 @@ impl<'a> Rehearsal<'a> {
                 outlooks.push((pod, Fate::Now.because("its namespace is being deleted")));
             } else if snapshot.fails(&pod, Operation::Evict, cluster) {
                 let failure = outage::failure(Operation::Evict, &snapshot.namespace.name);
-                outlooks.push((pod, Fate::Stuck.because(failure).remedied_by(REVIVE)));
+                outlooks.push((pod, Fate::Stuck.because(failure).remedied_by(outage::revive())));
             } else {
                 held.push((pod, Vec::new()));
             }
@@ -123,10 +123,10 @@ impl<'a> Rehearsal<'a> {
                 (1, None) if ruling.exemption == Some(UNJUDGED) => Fate::Now.because(UNJUDGED),
                 (1, None) => Fate::Now.into(),
                 _ if pod.detached().is_some() => waits(&earlier, ", once a surge has replaced it"),
-                _ => match earlier.first().map(|refusal| &refusal.cause) {
-                    Some(Cause::Settling { .. }) => waits(&earlier, ", once others have settled"),
-                    _ => waits(&earlier, ""),
-                },
+                _ if earlier.first().and_then(Refusal::cause::<Settling>).is_some() => {
+                    waits(&earlier, ", once others have settled")
+                }
+                _ => waits(&earlier, ""),
             };
             self.let_go(pod, outlook, room.as_deref_mut());
         }
@@ -306,7 +306,7 @@ impl<'a> Rehearsal<'a> {
             let lost: Vec<_> = self.lost.iter().filter(|(pod, _)| self.counts(refusal, pod)).collect();
             let is_ailing = |pod: &Pod| pod.is_active() && !pod.is_available() && self.counts(refusal, pod);
             let may_recover =
-                !refusal.cause.is_hopeless() && self.snapshot.namespace.index().pods.iter().any(is_ailing);
+                !refusal.is_hopeless() && self.snapshot.namespace.index().pods.iter().any(is_ailing);
             let fate = match lost.iter().find(|(pod, _)| pod.is_available()) {
                 Some((pod, loss)) if !may_recover => {
                     let reason = match self.snapshot.namespace.index().pods.get(&pod.name) {
@@ -315,10 +315,10 @@ impl<'a> Rehearsal<'a> {
                     };
                     return Fate::Never.because(reason).remedied_by(loss.remedy());
                 }
-                _ if refusal.cause.is_hopeless() || !(may_recover || lost.is_empty()) => Fate::Never,
+                _ if refusal.is_hopeless() || !(may_recover || lost.is_empty()) => Fate::Never,
                 _ => Fate::Stuck,
             };
-            fate.because(refusal.to_string()).remedied_by(advice(&self.snapshot, refusal))
+            fate.because(refusal.to_string()).remedied_by(refusal.advice().fix)
         });
         let worst = outlooks.max_by_key(|outlook| outlook.fate);
         Outlook { by: names(refusals), ..worst.unwrap_or_else(|| Fate::Stuck.because("it is held")) }
@@ -327,13 +327,11 @@ impl<'a> Rehearsal<'a> {
     /// Whether `pod` is one of those that `refusal` is short of.
     fn counts(&self, refusal: &Refusal, pod: &Pod) -> bool {
         let (namespace, index) = (&self.snapshot.namespace, self.snapshot.namespace.index());
-        match refusal {
-            Refusal { budget: Some(name), .. } => {
-                namespace.budget(name).is_some_and(|budget| budget.covers(pod, index) == Membership::In)
-            }
-            Refusal { cause: Cause::Pdb(PdbCause::Spent { name, .. }), .. } => {
-                index.pdbs.get(name).is_some_and(|pdb| pdb.covers(pod))
-            }
+        if let Some(name) = &refusal.budget {
+            return namespace.budget(name).is_some_and(|budget| budget.covers(pod, index) == Membership::In);
+        }
+        match refusal.cause::<HeldByPdb>().map(|held| &held.problem) {
+            Some(PdbProblem::Spent { name, .. }) => index.pdbs.get(name).is_some_and(|pdb| pdb.covers(pod)),
             _ => false,
         }
     }

@@ -15,8 +15,8 @@ use kube::Client;
 use serde::Serialize;
 
 use super::{
-    Presence, Warnings,
-    outage::{DOWN, REVIVE},
+    Fix, Presence, Warnings,
+    outage::{self, DOWN},
     snapshot::Cluster,
     survey::Survey,
 };
@@ -62,8 +62,7 @@ pub struct Finding {
     /// As `kubectl get` would take them.
     pub objects: Vec<String>,
     pub message: String,
-    /// A command, if there is one, comes last and after a colon.
-    pub remedy: String,
+    pub remedy: Fix,
     pub requests: Option<RefusalTally>,
 }
 
@@ -107,7 +106,7 @@ impl Check {
         }
     }
 
-    fn finding(self, namespace: &str, objects: Vec<String>, message: String, remedy: String) -> Finding {
+    fn finding(self, namespace: &str, objects: Vec<String>, message: String, remedy: Fix) -> Finding {
         let namespace = (!namespace.is_empty()).then(|| namespace.to_owned());
         Finding {
             severity: self.severity(),
@@ -162,12 +161,12 @@ pub async fn read(client: &Client, namespace: &str, warnings: &mut Warnings) -> 
 
 fn absence(cluster: &Cluster, totals: &Totals) -> Option<Finding> {
     let (message, remedy) = match cluster.levee? {
-        Presence::Down => (format!("{DOWN}, so guarded requests fail or pass unjudged"), REVIVE),
+        Presence::Down => (format!("{DOWN}, so guarded requests fail or pass unjudged"), outage::revive()),
         Presence::Unregistered if totals.budgets > 0 => (
             "levee's webhook is not registered, so levee neither enforces nor audits any budget".to_owned(),
-            "Install levee, or apply its manifests again",
+            "Install levee, or apply its manifests again".into(),
         ),
         _ => return None,
     };
-    Some(Check::LeveeAbsent.finding("", Vec::new(), message, remedy.to_owned()))
+    Some(Check::LeveeAbsent.finding("", Vec::new(), message, remedy))
 }

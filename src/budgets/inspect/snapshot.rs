@@ -9,11 +9,12 @@ use anyhow::bail;
 
 use super::{outage::UNJUDGED, probe::Presence};
 use crate::budgets::{
-    api::{Need, Operation, Owner, OwnerName, POLICY_LABEL, settings::Limit},
+    api::{Need, Operation, Owner, OwnerName},
     checks::{
         assessment::{Assessment, assess, by_pdbs},
         disruption::Disruption,
-        refusal::{Cause, Refusal},
+        gate::Gated,
+        refusal::Refusal,
     },
     count::{
         Count,
@@ -84,22 +85,8 @@ pub struct Snapshot {
     pub namespace: Namespace,
     /// For the pods that were asked about, and those that are unavailable.
     pub details: BTreeMap<Arc<str>, Arc<PodObject>>,
-    pub pdb_details: BTreeMap<String, PdbDetails>,
     /// The operations that fail here while levee is down.
     pub fails_closed: BTreeSet<Operation>,
-}
-
-/// What a remedy needs to know of a PDB, and a verdict does not.
-#[derive(Clone)]
-pub struct PdbDetails {
-    pub limit: Limit,
-    /// Its controller, such as an operator's custom object.
-    pub manager: Option<OwnerName>,
-}
-
-/// The BudgetPolicy that made a budget.
-pub fn policy_of(budget: &Budget) -> Option<&str> {
-    budget.metadata.labels.get(POLICY_LABEL).map(String::as_str)
 }
 
 /// What a request would meet.
@@ -210,11 +197,11 @@ impl Snapshot {
                 ruling.refusals.extend(enforced.filter_map(|verdict| verdict.refusal));
             }
         }
-        let is_gate = |refusal: &mut Refusal| matches!(refusal.cause, Cause::Gate(_));
+        let is_gate = |refusal: &mut Refusal| refusal.cause::<Gated>().is_some();
         ruling.gates = ruling.refusals.extract_if(.., is_gate).collect();
         ruling.audited.retain_mut(|refusal| !is_gate(refusal));
         ruling.refusals.extend(by_pdbs(&self.namespace, &cluster.view(), &disruption));
-        ruling.refusals.sort_by_key(|refusal| !refusal.cause.is_hopeless());
+        ruling.refusals.sort_by_key(|refusal| !refusal.is_hopeless());
         ruling
     }
 

@@ -12,7 +12,7 @@ use super::{
     Warnings,
     outage::DOWN,
     probe::Presence,
-    snapshot::{Cluster, Snapshot, policy_of},
+    snapshot::{Cluster, Snapshot},
     survey::Survey,
 };
 use crate::budgets::{
@@ -253,7 +253,7 @@ impl BudgetReport {
             limit: settings.limit.to_string(),
             operations: settings.operations.iter().map(|operation| operation.name()).collect(),
             options: settings.into(),
-            policy: policy_of(budget).map(str::to_owned),
+            policy: budget.metadata.policy().map(str::to_owned),
             unit: if settings.gang_key.is_empty() { "pods" } else { "gangs" },
             total: counts.total,
             required: counts.desired,

@@ -13,12 +13,12 @@ use super::{
     USUALLY_SKIPPED, Warnings,
     outage::{self, DOWN},
     probe::{Presence, Probe, Reply},
-    snapshot::{Cluster, PdbDetails, Reach, Snapshot},
+    snapshot::{Cluster, Reach, Snapshot},
 };
 use crate::{
     budgets::{
         admission::skipped_namespaces,
-        api::{BUDGETS, Operation, Owner, OwnerName, Spec, settings::BudgetSettings},
+        api::{BUDGETS, Operation, Owner, OwnerName},
         count::view::Now,
         driver::live::Live,
         index::{
@@ -33,7 +33,7 @@ use crate::{
     },
     runtime::{
         discovery::{Kind, NAMESPACES, NODES, PODS, Resource},
-        meta::{Meta, MetaOnly},
+        meta::MetaOnly,
         watch::Identity,
     },
 };
@@ -160,18 +160,8 @@ impl<'a> Survey<'a> {
     }
 
     pub async fn read_pdbs(&mut self) -> Result<()> {
-        /// A PDB states its limit in the same fields as a budget.
-        #[derive(Deserialize)]
-        struct Written {
-            metadata: Meta,
-            #[serde(default)]
-            spec: Spec,
-        }
         let store = |snapshot: &mut Snapshot, object: &RawValue| {
-            let (pdb, Written { metadata, spec }): (Pdb, _) = (parse(object)?, parse(object)?);
-            let limit = BudgetSettings::new(&spec, &BTreeMap::new()).limit;
-            let manager = metadata.controller().map(|owner| Owner::from(owner).name);
-            snapshot.pdb_details.insert(metadata.name, PdbDetails { limit, manager });
+            let pdb: Pdb = parse(object)?;
             snapshot.namespace.pdbs_mut().insert(pdb.name.clone(), pdb);
             Ok(())
         };

@@ -1,5 +1,12 @@
 use super::*;
-use crate::budgets::api::settings::{Limit, Share};
+use crate::budgets::{
+    api::{
+        POLICY_LABEL, generated,
+        settings::{Limit, Share},
+    },
+    checks::example::PINNED,
+    index::{owners::Lookup, workload::Failure},
+};
 
 #[test]
 fn percentages_round_up() {
@@ -31,7 +38,9 @@ fn a_pod_whose_entry_was_dropped_early_does_not_yield() {
 fn an_entry_made_for_an_unready_pod_is_no_free_pass_once_it_is_ready() {
     let mut namespace = three();
     let unready = |name| pod(name, 4, json!({"status": {"conditions": []}}));
-    ["a", "b"].into_iter().for_each(|name| set(&mut namespace, &unready(name)));
+    for name in ["a", "b"] {
+        set(&mut namespace, &unready(name));
+    }
     admit(&mut namespace, 0, &eviction(&unready("a")));
     assert_eq!(cause(&mut namespace, 1, &eviction(&pod("a", 5, json!({})))), "exhausted");
 }
@@ -84,7 +93,9 @@ fn a_domain_that_has_its_pods_again_is_cleared_while_another_is_short() {
     let spec = json!({"metadata": {"annotations": {"levee.dev/topology-key": "zone"}}, "spec": {"maxUnavailable": "100%"}});
     let on = |name: &str, changes| pod(name, 4, merged(json!({"spec": {"nodeName": name[..1]}}), &changes));
     let (mut namespace, view) = (guarded(spec.clone()), zoned_view(&nodes));
-    ["a0", "a1", "b0", "b1"].into_iter().for_each(|name| set(&mut namespace, &on(name, json!({}))));
+    for name in ["a0", "a1", "b0", "b1"] {
+        set(&mut namespace, &on(name, json!({})));
+    }
     store(&mut namespace, view, &spec, None);
 
     let unready = on("b0", json!({"status": {"conditions": []}}));
@@ -95,7 +106,7 @@ fn a_domain_that_has_its_pods_again_is_cleared_while_another_is_short() {
     }
     assert_eq!(store(&mut namespace, view, &spec, None).disrupted_domain.unwrap(), "a,b");
     assert_eq!(
-        refusal(&mut namespace, view, &eviction(&on("a1", json!({})))).unwrap().cause.label(),
+        refusal(&mut namespace, view, &eviction(&on("a1", json!({})))).unwrap().label(),
         "other_domain"
     );
 
@@ -152,4 +163,97 @@ fn waiting_cannot_help_for_a_pod_that_crashes_or_has_long_been_unready() {
     let crashing =
         json!({"containerStatuses": [{"name": "app", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]});
     assert_eq!(outlook(crashing), ["Waiting alone will not help: it needs c (crashing)"; 2]);
+}
+
+#[test]
+fn a_check_needs_only_its_file_and_its_line_in_a_list() {
+    let pinned = pod("a", 1, json!({"metadata": {"labels": {PINNED: "yes"}}}));
+    let refusal = refusal(&mut three(), view(0), &eviction(&pinned)).unwrap();
+    assert_eq!(
+        refusal.to_string(),
+        "disruption budget \"web\" keeps pods that are pinned. Waiting will not help: unpin the pod"
+    );
+    assert_eq!(
+        (refusal.label(), refusal.waiting_can_help(), refusal.is_retryable()),
+        ("pinned", false, false)
+    );
+    assert_eq!(
+        refusal.advice().fix.command.unwrap().to_string(),
+        "kubectl label -n shop pod/a example.com/pinned-"
+    );
+}
+
+fn delete(pod: &PodObject) -> Disruption {
+    Disruption::new(Operation::Delete, pod.reduce())
+}
+
+#[test]
+fn only_what_levee_cannot_know_is_told_to_retry() {
+    let refuse = |spec: Value, pod: &PodObject| {
+        let mut namespace = guarded(spec);
+        set(&mut namespace, pod);
+        if let Some(owner) = pod.reduce().owner {
+            namespace.set_lookup(&owner, Some(Lookup::Failed(Failure::Forbidden("shards".into()))));
+        }
+        let refusal = refusal(&mut namespace, view(0), &delete(pod)).unwrap();
+        (refusal.label(), refusal.is_retryable())
+    };
+    let (bare, owned) = (pod("a", 1, json!({})), pod("a", 1, owned_by("example.com/v1", "Shard", "s")));
+    let target = json!({"apiVersion": "example.com/v1", "kind": "Database", "name": "db"});
+    assert_eq!(refuse(json!({"spec": {"maxUnavailable": 0}}), &bare), ("exhausted", false));
+    assert_eq!(refuse(json!({"spec": {"maxUnavailable": "many"}}), &bare), ("budget_fault", false));
+    assert_eq!(refuse(json!({}), &owned), ("budget_fault", true));
+    assert!(Refusal::trouble("it").is_retryable() && Refusal::behind("it").is_retryable());
+
+    let mut namespace = guarded(json!({"spec": {"selector": null, "targetRef": target}}));
+    set(&mut namespace, &owned);
+    namespace.refresh(BUDGET, &view(0));
+    for owner in namespace.wanted_lookups() {
+        let is_shard = &*owner.name.kind == "Shard";
+        let lookup =
+            if is_shard { Lookup::Failed(Failure::Forbidden("shards".into())) } else { Lookup::Gone };
+        namespace.set_lookup(&owner, Some(lookup));
+    }
+    let hidden = refusal(&mut namespace, view(0), &delete(&owned)).unwrap();
+    assert_eq!((hidden.label(), hidden.is_retryable()), ("owner_unreadable", true));
+}
+
+#[test]
+fn a_caller_that_levee_cannot_wake_is_told_so() {
+    let (mut namespace, web) = (guarded(json!({"spec": {"maxUnavailable": 0}})), pod("a", 1, json!({})));
+    set(&mut namespace, &web);
+    let mut warns = |has_remedies, disruption: Disruption| {
+        let message =
+            refusal(&mut namespace, View { has_remedies, ..view(0) }, &disruption).unwrap().to_string();
+        message.contains("levee lacks its role for remedies")
+            && message.ends_with("any change to the pod wakes it")
+    };
+    assert!(warns(false, delete(&web)));
+    assert!(!warns(true, delete(&web)));
+    assert!(!warns(false, eviction(&web)));
+}
+
+#[test]
+fn only_a_budget_that_a_policy_made_is_not_to_be_edited() {
+    let advice = |name: &str| {
+        let metadata = json!({"name": name, "labels": {POLICY_LABEL: "all"}});
+        let mut namespace = guarded(json!({"metadata": metadata, "spec": {"maxUnavailable": 0}}));
+        let web = pod("a", 1, json!({}));
+        set(&mut namespace, &web);
+        namespace.refresh(name, &view(0));
+        let count = Count::new(&namespace, namespace.budget(name).unwrap(), view(0));
+        let refusal = judge(&count, &eviction(&web)).unwrap();
+        (refusal.to_string().contains("BudgetPolicy all made it"), refusal.advice().fix.to_string())
+    };
+    let loosen = "Loosen the budget, which has no room at any size";
+    assert_eq!(advice("web"), (false, format!("{loosen}: kubectl edit -n shop pub/web")));
+    assert_eq!(
+        advice(&generated::name("web", "Deployment", "apps")),
+        (
+            true,
+            format!(
+                "{loosen}. BudgetPolicy all made it, and gives way to a budget that you write for these pods"
+            )
+        )
+    );
 }

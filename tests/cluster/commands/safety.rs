@@ -142,8 +142,10 @@ async fn it_checks_pdbs_before_levee_is_installed_and_reads_what_levee_has_store
     space
         .create(space.budget_object("bad", max_unavailable("x", 1), json!({"levee.dev/mod": "audit"})))
         .await;
+    // A policy's copy of the PodDisruptionBudget is known by its name, together with the label.
+    const COPY: &str = "db-pdb-5e0879251f8a";
     let copy = space.budget_object(
-        "db",
+        COPY,
         with(min_available("db", 2), json!({"protectOperations": ["EVICT"]})),
         audit,
     );
@@ -159,7 +161,7 @@ async fn it_checks_pdbs_before_levee_is_installed_and_reads_what_levee_has_store
         json!({"totalReplicas": 2, "desiredAvailable": 1, "currentAvailable": 2, "unavailableAllowed": 1});
     let summary =
         json!({"mode": "audit", "refusals": {"updated": "2026-01-02T03:04:05Z", "tallies": tallies}});
-    for (name, status) in [("web", with(&counts, summary)), ("db", counts)] {
+    for (name, status) in [("web", with(&counts, summary)), (COPY, counts)] {
         let patch = Patch::Merge(json!({"status": status}));
         space.budgets().patch_status(name, &PatchParams::default(), &patch).await.unwrap();
     }
@@ -171,7 +173,7 @@ async fn it_checks_pdbs_before_levee_is_installed_and_reads_what_levee_has_store
         "high pdb-never-allows pdb/db",
         "medium would-refuse pub/web",
         "medium would-refuse pub/web",
-        "medium unchecked pub/db",
+        &format!("medium unchecked pub/{COPY}"),
         "low refused pub/web",
     ];
     assert_eq!(outline(&found), expected);

@@ -24,13 +24,13 @@ pub(super) struct Condition {
 
 /// What keeps a pod from turning Ready until somebody mends it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Ailment {
+pub enum ContainerFailure {
     Crashing,
     NoImage,
     CannotStart,
 }
 
-impl Ailment {
+impl ContainerFailure {
     fn of(ContainerStatus { state, restart_count, .. }: &ContainerStatus) -> Option<Self> {
         match state.waiting.as_ref().map(|waiting| waiting.reason.as_str()) {
             Some("CrashLoopBackOff") => Some(Self::Crashing),
@@ -91,10 +91,10 @@ impl PodObject {
         Pending::parse(reason, message, (*last_transition_time)?, (*last_probe_time)?)
     }
 
-    pub(super) fn ailment(&self) -> Option<Ailment> {
+    pub(super) fn container_failure(&self) -> Option<ContainerFailure> {
         // An init container that has run to its end is no crash.
         let starting = self.status.init_container_statuses.iter().filter(|init| init.state.waiting.is_some());
-        self.status.container_statuses.iter().chain(starting).find_map(Ailment::of)
+        self.status.container_statuses.iter().chain(starting).find_map(ContainerFailure::of)
     }
 
     /// What the kubelet or the scheduler says is wrong, such as `CrashLoopBackOff`.

@@ -238,7 +238,7 @@ mod tests {
         use State::*;
         let states = Vec::from_iter(json.iter().map(|pod| pod.state));
         assert_eq!(states, [Pending, NotReady, NotReady, Ready, Updating, Terminating, Terminating]);
-        assert!(json[2].ailment.is_some() && json[3].pending.is_some() && json[3].state_since > 0);
+        assert!(json[2].container_failure.is_some() && json[3].pending.is_some() && json[3].state_since > 0);
         assert_eq!((json[2].resize_deferred, json[2].observed_generation), (true, 1));
         assert_eq!(
             protobuf,

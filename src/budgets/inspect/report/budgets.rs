@@ -6,13 +6,17 @@ use super::{Check, Finding, pdbs};
 use crate::budgets::{
     api::Operation,
     checks::{
-        refusal::{Cause, Refusal},
+        budget_fault::BudgetFault,
+        cause::{Cause, Waiting},
+        no_room::NoRoom,
         shortage::Shortage,
+        unknown_member::UnknownMember,
+        unlabelled::Unlabelled,
     },
-    count::{Count, Counts, budget::Budget, fault::Fault},
+    count::{Count, Counts, budget::Budget},
     inspect::{
-        explain::advice,
-        snapshot::{Cluster, Reach, Snapshot, policy_of},
+        Fix, ShellCommand,
+        snapshot::{Cluster, Reach, Snapshot},
         some_of,
     },
 };
@@ -27,7 +31,7 @@ pub fn findings(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Finding> {
 }
 
 /// The worst thing that is wrong with a budget, with a message and a remedy.
-fn problem(snapshot: &Snapshot, budget: &Budget, cluster: &Cluster) -> Option<(Check, String, String)> {
+fn problem(snapshot: &Snapshot, budget: &Budget, cluster: &Cluster) -> Option<(Check, String, Fix)> {
     let (namespace, name) = (&snapshot.namespace.name, budget.name());
     if matches!(&cluster.reach, Reach::AllBut(skipped) if skipped.contains(namespace)) {
         let remedy = "Use a PodDisruptionBudget here instead";
@@ -37,59 +41,54 @@ fn problem(snapshot: &Snapshot, budget: &Budget, cluster: &Cluster) -> Option<(C
     if let Some(cause) = Snapshot::hidden_from_user(&count) {
         return Some((Check::Unchecked, cause, "Run the report again with that right".into()));
     }
-    let remedy = |cause| advice(snapshot, &Refusal { budget: Some(name.to_owned()), ..Refusal::from(cause) });
-    if let Some(fault) = &count.fault {
-        let remedy = match fault {
-            Fault::Invalid(_) => format!("Correct it: kubectl edit -n {namespace} pub/{name}"),
-            _ => remedy(Cause::Fault(fault.clone())),
-        };
-        return Some((Check::BudgetUncountable, fault.to_string(), remedy));
+    if let Some((fault, cause)) = count.fault.as_ref().zip(BudgetFault::of(&count)) {
+        return Some((Check::BudgetUncountable, fault.to_string(), cause.advice().fix));
     }
     if let Some(hidden) = count.hidden.first() {
-        return Some((
-            Check::BudgetUncountable,
-            hidden.to_string(),
-            remedy(Cause::UnknownMember(hidden.clone())),
-        ));
+        let fix = UnknownMember(hidden.clone()).advice().fix;
+        return Some((Check::BudgetUncountable, hidden.to_string(), fix));
     }
 
     let (Counts { size, desired, .. }, limit) = (count.agreed, budget.settings.limit);
     if size == 0 && count.active == 0 {
         // A workload that is scaled to zero is still covered, and a policy removes what it does not need.
-        let is_meant = !budget.members.workloads.is_empty() || policy_of(budget).is_some();
-        let remedy = format!("Correct what it selects, or delete it: kubectl edit -n {namespace} pub/{name}");
+        let is_meant = !budget.members.workloads.is_empty() || budget.metadata.policy().is_some();
+        let edit = ShellCommand::new(["kubectl", "edit", "-n", namespace, &format!("pub/{name}")]);
+        let remedy = Fix::with_command("Correct what it selects, or delete it", edit);
         return (!is_meant)
             .then(|| (Check::CoversNothing, "it matches no pod and no workload".into(), remedy));
     }
-    let unlabelled = count
-        .groups
-        .as_ref()
-        .and_then(|groups| snapshot.pods_under(budget).find_map(|pod| Some((pod, groups.place(pod).err()?))));
-    if let Some((pod, label)) = unlabelled {
-        let message = format!("it groups its pods by the label {label}, which {} lacks", pod.name);
-        return Some((Check::BudgetNeverAllows, message, remedy(Cause::Unlabelled(label.to_owned()))));
+    for pod in snapshot.pods_under(budget) {
+        if let Some(cause) = Unlabelled::of(&count, pod) {
+            let message =
+                format!("it groups its pods by the label {}, which {} lacks", cause.label, pod.name);
+            return Some((Check::BudgetNeverAllows, message, cause.advice().fix));
+        }
     }
     let is_drainable =
         size <= desired && (snapshot.surges_make_room(&count, cluster) || budget.settings.deadline.is_some());
     if size == 0 || count.allowed() > 0 || is_drainable || mirrors_shut_pdb(snapshot, budget) {
         return None;
     }
-    let shortage = Box::new(Shortage::of(&count));
-    let lacking = format!("{}; it needs {}", count.agreed, shortage.awaited());
-    let cause = Cause::NoRoom { shortage, floor: desired, limit };
-    if size <= desired {
-        let message = format!("{limit} leaves no room, even with {size} of {size} pods available");
-        Some((Check::BudgetNeverAllows, message, remedy(cause)))
-    } else if cause.is_hopeless() {
-        Some((Check::BudgetNeverAllows, format!("{lacking}, and no controller replaces them"), remedy(cause)))
-    } else {
-        (!cause.waiting_can_help()).then(|| (Check::BudgetSpent, lacking, remedy(cause)))
-    }
+    let cause = NoRoom::new(&count, Shortage::of(&count), desired);
+    let lacking = format!("{}; it needs {}", count.agreed, cause.shortage.awaited());
+    let (check, message) = match cause.waiting() {
+        _ if size <= desired => (
+            Check::BudgetNeverAllows,
+            format!("{limit} leaves no room, even with {size} of {size} pods available"),
+        ),
+        Waiting::Hopeless => {
+            (Check::BudgetNeverAllows, format!("{lacking}, and no controller replaces them"))
+        }
+        Waiting::NeedsRepair => (Check::BudgetSpent, lacking),
+        Waiting::Brief | Waiting::CanHelp => return None,
+    };
+    Some((check, message, cause.advice().fix))
 }
 
 /// A policy's copy of a PDB that allows nothing adds no harm, and is mended by mending the PDB.
 fn mirrors_shut_pdb(snapshot: &Snapshot, budget: &Budget) -> bool {
-    policy_of(budget).is_some()
+    budget.metadata.policy().is_some()
         && budget.settings.operations == [Operation::Evict].into()
         && snapshot.pods_under(budget).all(|pod| pdbs::holds_for_good(snapshot, pod))
 }

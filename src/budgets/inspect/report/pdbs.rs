@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use super::{Check, Finding};
 use crate::budgets::{
     checks::{
-        pdb::{self, PdbCause},
-        refusal::{Cause, Refusal},
+        cause::{Cause, Waiting},
+        pdb::{self, HeldByPdb, PdbProblem},
         surge,
     },
     index::{
         pdb::Pdb,
         pod::{Pod, State},
     },
-    inspect::{explain::advice, snapshot::Snapshot, some_of},
+    inspect::{Fix, ShellCommand, snapshot::Snapshot, some_of},
 };
 
 pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
@@ -29,50 +29,45 @@ pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
 pub fn holds_for_good(snapshot: &Snapshot, pod: &Pod) -> bool {
     let mut pod = pod.clone();
     pod.state = State::Ready;
-    pdb::check(snapshot.namespace.index(), &pod).is_some_and(|cause| cause.is_hopeless())
+    pdb::check(&snapshot.namespace, &pod).is_some_and(|held| held.waiting() == Waiting::Hopeless)
 }
 
-fn problem(snapshot: &Snapshot, pdb: &Pdb) -> Option<(Check, String, String)> {
-    let (namespace, name) = (&snapshot.namespace.name, pdb.name.clone());
+fn problem(snapshot: &Snapshot, pdb: &Pdb) -> Option<(Check, String, Fix)> {
+    let namespace = &snapshot.namespace.name;
     if !snapshot.active_pods().any(|pod| pdb.covers(pod)) {
         let workloads = snapshot.namespace.index().owners.watched().values();
         let is_meant = workloads.filter_map(|w| w.template.as_ref()).any(|template| pdb.selects(template));
-        let remedy = format!("Correct its selector, or delete it: kubectl edit -n {namespace} pdb/{name}");
+        let edit = ShellCommand::new(["kubectl", "edit", "-n", namespace, &format!("pdb/{}", pdb.name)]);
+        let remedy = Fix::with_command("Correct its selector, or delete it", edit);
         return (!is_meant)
             .then(|| (Check::CoversNothing, "it matches no pod and no workload".into(), remedy));
     }
-    let remedy = |cause| advice(snapshot, &Cause::Pdb(cause).into());
-    let (message, cause) = match (&pdb.failure, pdb.status) {
-        (Some(cause), _) => {
-            (format!("Kubernetes cannot count it: {cause}"), PdbCause::Failed { name, cause: cause.clone() })
+    let held = HeldByPdb::one(namespace, pdb)?;
+    let mut fix = held.advice().fix;
+    let message = match &held.problem {
+        PdbProblem::Failed { cause, .. } => format!("Kubernetes cannot count it: {cause}"),
+        PdbProblem::Uncounted(_) => "Kubernetes has yet to count it".into(),
+        PdbProblem::Spent { status, .. } if status.expected_pods == 0 => {
+            "Kubernetes finds no workload to size it by".into()
         }
-        (None, None) => ("Kubernetes has yet to count it".into(), PdbCause::Uncounted(name)),
-        (None, Some(status)) if status.expected_pods == 0 && status.disruptions_allowed == 0 => {
-            ("Kubernetes finds no workload to size it by".into(), PdbCause::Spent { name, status })
-        }
-        (None, Some(status))
-            if status.disruptions_allowed == 0 && status.expected_pods <= status.desired_healthy =>
-        {
+        PdbProblem::Spent { status, .. } if held.waiting() == Waiting::Hopeless => {
             let message = format!(
                 "it requires {} of {} pods, so Karpenter and cluster-autoscaler do not start on its nodes either",
                 status.desired_healthy, status.expected_pods
             );
-            let is_movable =
-                |pod: &Pod| surge::deployment(&snapshot.namespace, pod.owner.as_deref(), pod).is_ok();
-            let is_managed = snapshot.pdb_details.get(&name).is_some_and(|details| details.manager.is_some());
-            let has_cure = status.expected_pods == status.desired_healthy
-                && !is_managed
-                && snapshot.active_pods().filter(|pod| pdb.covers(pod)).all(is_movable);
-            let cure = if has_cure { "A budget with levee.dev/surge in its place cures that. " } else { "" };
-            return Some((
-                Check::PdbNeverAllows,
-                message,
-                format!("{cure}{}", remedy(PdbCause::Spent { name, status })),
-            ));
+            if held.surge_would_help() && pdb.manager.is_none() && can_all_surge(snapshot, pdb) {
+                fix.text = format!("A budget with levee.dev/surge in its place cures that. {}", fix.text);
+            }
+            return Some((Check::PdbNeverAllows, message, fix));
         }
         _ => return None,
     };
-    Some((Check::PdbUncountable, message, remedy(cause)))
+    Some((Check::PdbUncountable, message, fix))
+}
+
+fn can_all_surge(snapshot: &Snapshot, pdb: &Pdb) -> bool {
+    let mut pods = snapshot.active_pods().filter(|pod| pdb.covers(pod));
+    pods.all(|pod| surge::deployment(&snapshot.namespace, pod.owner.as_deref(), pod).is_ok())
 }
 
 fn collisions(snapshot: &Snapshot) -> impl Iterator<Item = Finding> {
@@ -85,14 +80,14 @@ fn collisions(snapshot: &Snapshot) -> impl Iterator<Item = Finding> {
         }
     }
     shared.into_iter().map(|(names, pods)| {
-        let refusal = Refusal::from(Cause::Pdb(PdbCause::Several(names)));
+        let held = HeldByPdb::several(&snapshot.namespace.name, names);
         let message =
             format!("they all cover {}, and Kubernetes evicts no pod that is under several", some_of(&pods));
         Check::PdbsCollide.finding(
             &snapshot.namespace.name,
-            refusal.names(),
+            held.objects().to_vec(),
             message,
-            advice(snapshot, &refusal),
+            held.advice().fix,
         )
     })
 }

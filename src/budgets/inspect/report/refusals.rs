@@ -8,7 +8,7 @@ use crate::budgets::{
     },
     checks::{caller::Caller, disruption::Disruption},
     count::budget::Budget,
-    inspect::snapshot::{Snapshot, policy_of},
+    inspect::{Fix, ShellCommand, snapshot::Snapshot},
 };
 
 pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
@@ -53,7 +53,7 @@ fn finding(snapshot: &Snapshot, budget: &Budget, tally: &RefusalTally) -> Findin
 }
 
 /// `None` if the budget has been changed so that it would not hold these requests.
-fn remedy(snapshot: &Snapshot, budget: &Budget, tally: &RefusalTally) -> Option<String> {
+fn remedy(snapshot: &Snapshot, budget: &Budget, tally: &RefusalTally) -> Option<Fix> {
     let (settings, namespace, name) = (&budget.settings, &snapshot.namespace.name, budget.name());
     let operation = *settings.operations.iter().find(|operation| operation.name() == tally.operation)?;
     let request = |pod: &_| Disruption::new(operation, Clone::clone(pod)).by(Caller::named(&tally.caller));
@@ -61,32 +61,36 @@ fn remedy(snapshot: &Snapshot, budget: &Budget, tally: &RefusalTally) -> Option<
     if settings.exempt_users.contains(&tally.caller) || (is_rollout && settings.frees_rollouts) {
         return None;
     }
-    let set = |key: &str, value: &str| match policy_of(budget) {
-        Some(policy) => {
-            format!("set {key} to {value} in the policy's template: kubectl edit budgetpolicy/{policy}")
-        }
-        None => {
-            format!("run: kubectl annotate --overwrite -n {namespace} pub/{name} {key}={}", quoted(value))
-        }
+    let object = format!("pub/{name}");
+    let set = |purpose: &str, key: &str, value: &str| match budget.metadata.policy() {
+        Some(policy) => Fix::with_command(
+            format!("{purpose}, set {key} to {value} in the policy's template"),
+            ShellCommand::new(["kubectl", "edit", &format!("budgetpolicy/{policy}")]),
+        ),
+        None => Fix::with_command(
+            format!("{purpose}, run"),
+            ShellCommand::new([
+                "kubectl",
+                "annotate",
+                "--overwrite",
+                "-n",
+                namespace,
+                &object,
+                &format!("{key}={value}"),
+            ]),
+        ),
     };
     // The list of exempt users cannot hold these characters.
     let can_be_exempt = !tally.caller.contains([',', '*', '\n']);
     Some(if is_rollout {
-        format!("Rollouts and scale-downs wait for room. To let them go unheld, {}", set(ROLLOUTS, "free"))
+        set("Rollouts and scale-downs wait for room. To let them go unheld", ROLLOUTS, "free")
     } else if operation == Operation::Evict || !can_be_exempt {
-        format!(
-            "A drain waits and tries again. If it waits too long, see why: levee explain -n {namespace} pub/{name}"
+        Fix::with_command(
+            "A drain waits and tries again. If it waits too long, see why",
+            ShellCommand::new(["levee", "explain", "-n", namespace, &object]),
         )
     } else {
         let users = [&settings.exempt_users[..], std::slice::from_ref(&tally.caller)].concat().join(",");
-        format!("If this caller cannot wait and try again, {}", set(EXEMPT_USERS, &users))
+        set("If this caller cannot wait and try again", EXEMPT_USERS, &users)
     })
-}
-
-/// As one word for a shell. A user's name may hold anything.
-fn quoted(value: &str) -> String {
-    match value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:,@/".contains(c)) {
-        true => value.to_owned(),
-        false => format!("'{}'", value.replace('\'', r"'\''")),
-    }
 }

@@ -12,7 +12,7 @@ use crate::budgets::{
         pod::{NO_PROTECT, Pod},
     },
     inspect::{
-        Presence, USUALLY_SKIPPED,
+        Fix, Presence, ShellCommand, USUALLY_SKIPPED,
         snapshot::{Cluster, Reach, Snapshot},
     },
 };
@@ -126,8 +126,9 @@ fn no_protect(snapshot: &Snapshot, pod: &Pod) -> Finding {
         true => (Severity::Low, "no budget covers it yet".to_owned()),
         false => (Check::NoProtect.severity(), format!("it escapes {}", budgets.join(" and "))),
     };
-    let remedy = format!(
-        "Take the annotation off, and out of the pod template if it is there: kubectl annotate -n {namespace} {object} {NO_PROTECT}-"
+    let remedy = Fix::with_command(
+        "Take the annotation off, and out of the pod template if it is there",
+        ShellCommand::new(["kubectl", "annotate", "-n", namespace, &object, &format!("{NO_PROTECT}-")]),
     );
     Finding { severity, ..Check::NoProtect.finding(namespace, vec![object], message, remedy) }
 }

@@ -1,0 +1,49 @@
+//! The answers of the commands about a namespace that no cluster holds, for tests of what they print.
+
+use serde_json::json;
+
+use super::{
+    drain::{Forecast, Stage},
+    explain::{Explanation, explain},
+    snapshot::{Cluster, Reach, Snapshot},
+};
+use crate::budgets::{checks::example::PINNED, count::view::Now, index::pod::PodObject};
+
+/// Namespace `shop`, with a budget `web` that has room. Its one pod, `web-0` on node `n`, is pinned.
+fn pinned() -> (Snapshot, Cluster) {
+    let cluster = Cluster {
+        now: Now::default(),
+        nodes: Ok(Default::default()),
+        drains: Default::default(),
+        reach: Reach::AllBut([].into()),
+        levee: None,
+    };
+    let budget = json!({
+        "metadata": {"name": "web", "uid": "u", "resourceVersion": "1"},
+        "spec": {"selector": {"matchLabels": {"app": "web"}}, "maxUnavailable": 1},
+    });
+    let pod = json!({
+        "metadata": {"name": "web-0", "uid": "p", "labels": {"app": "web", PINNED: "yes"}},
+        "spec": {"nodeName": "n"},
+        "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
+    });
+    let pod: PodObject = serde_json::from_value(pod).unwrap();
+    let mut snapshot = Snapshot::new("shop");
+    snapshot.namespace.set_budget(serde_json::from_value(budget).unwrap(), cluster.now);
+    snapshot.namespace.set_pod("web-0", Some(pod.reduce()));
+    snapshot.details.insert("web-0".into(), pod.into());
+    snapshot.namespace.refresh_all(&cluster.view());
+    (snapshot, cluster)
+}
+
+pub async fn explain_pinned_pod() -> Explanation {
+    let (snapshot, cluster) = pinned();
+    explain(snapshot, cluster, &"web-0".parse().unwrap(), None).await.unwrap()
+}
+
+pub fn drain_pinned_pod() -> Forecast {
+    let (snapshot, cluster) = pinned();
+    let snapshots = [("shop".to_owned(), snapshot)].into();
+    let stage = Stage { snapshots: &snapshots, cluster: &cluster, hosts: None, census: None };
+    stage.forecast(["n".to_owned()].into()).unwrap()
+}
