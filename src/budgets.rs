@@ -2,7 +2,7 @@
 //! keeps each one's status true.
 //!
 //! Each module imports only from those before it: [`api`], [`index`], [`count`], [`checks`],
-//! [`replica`], [`remedies`], [`policies`], [`driver`], [`admission`], and then the commands. Those
+//! [`replica`], [`remedies`], [`policies`], [`machines`], [`driver`], [`admission`], and then the commands. Those
 //! before [`driver`] do no I/O.
 
 mod admission;
@@ -13,6 +13,7 @@ mod count;
 mod driver;
 mod index;
 pub mod inspect;
+mod machines;
 mod policies;
 pub mod reattach;
 pub mod recount;
@@ -24,7 +25,7 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
@@ -65,6 +66,9 @@ const AUTOSCALERS: [&str; 4] = [
     "system:serviceaccount:kube-system:cluster-autoscaler",
     "system:cluster-autoscaler",
 ];
+
+/// The most objects of a namespace that one step goes through. It takes well under a millisecond.
+const SLICE: usize = 128;
 
 #[derive(clap::Args, Clone, Debug)]
 #[group(id = "budgets")]
@@ -147,29 +151,34 @@ pub fn start(context: &Context, settings: &Settings, webhooks: &mut Webhooks) {
         update: settings.update_lapse,
         surge: settings.surge_timeout,
     };
-    let driver =
-        Driver::start(context, Config { lapses, stale_after: settings.stale_after, seed: fastrand::u64(..) });
+    let config = Config {
+        lapses,
+        stale_after: settings.stale_after,
+        autoscalers: names(&[&settings.autoscaler_users]),
+        slice: SLICE,
+        seed: fastrand::u64(..),
+    };
     let exemptions = settings.exemptions(&context.namespace);
-    driver.follow_policies(exemptions.namespaces.clone());
+    let driver = Driver::start(context, config, exemptions.namespaces.clone());
     admission::register(driver, exemptions, webhooks);
 }
 
 impl Settings {
     fn exemptions(&self, own_namespace: &str) -> Exemptions {
-        let names = |lists: &[&Vec<String>]| {
-            let names = lists.iter().copied().flatten().map(|name| name.trim().to_owned());
-            names.filter(|name| !name.is_empty()).collect()
-        };
-        let system = (!self.guard_kube_system).then_some("kube-system");
+        let mut namespaces = BTreeSet::from(["kube-node-lease".to_owned(), own_namespace.to_owned()]);
+        if !self.guard_kube_system {
+            namespaces.insert("kube-system".to_owned());
+        }
         Exemptions {
             users: names(&[&self.exempt_users, &self.extra_exempt_users]),
             groups: names(&[&self.exempt_groups, &self.extra_exempt_groups]),
-            namespaces: system
-                .into_iter()
-                .chain(["kube-node-lease", own_namespace])
-                .map(str::to_owned)
-                .collect(),
-            autoscalers: names(&[&self.autoscaler_users]),
+            namespaces,
         }
     }
+}
+
+/// The names in the lists of some flags, without spaces around them.
+fn names(lists: &[&Vec<String>]) -> Vec<String> {
+    let names = lists.iter().copied().flatten().map(|name| name.trim().to_owned());
+    names.filter(|name| !name.is_empty()).collect()
 }

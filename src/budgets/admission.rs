@@ -1,23 +1,25 @@
-//! The webhooks: one guards pods, one checks budgets, and one leaves a trace when glass is broken.
+//! The webhooks: one guards pods, one checks budgets and one policies, and one leaves a trace when
+//! glass is broken. Each turns a review into an input of the machines, and their answer into a
+//! response. Nothing here reads or writes the cluster.
 
-mod advice;
-mod autoscalers;
 mod budgets;
 mod hooks;
 mod pods;
 mod policies;
-mod routing;
 mod traces;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 pub use self::hooks::skipped_namespaces;
-use super::driver::Driver;
+use super::driver::{Driver, keep_entries};
 use crate::webhook::{Webhooks, review::Caller};
 
+/// The entries for pods that fail closed have a path of their own. A replica can then tell that some
+/// budget enforces in the namespace, even if it is cut off and has never seen that budget.
+const GUARDED_POD_PATH: &str = "/validate/guarded-pods";
 const POD_PATH: &str = "/validate/pods";
 const BUDGET_PATH: &str = "/validate/budgets";
-const BUDGET_DELETE_PATH: &str = "/validate/budget-deletes";
+const POLICY_PATH: &str = "/validate/policies";
 const TRACE_PATH: &str = "/validate/traces";
 
 /// Who and what is never held back.
@@ -25,8 +27,6 @@ pub struct Exemptions {
     pub users: Vec<String>,
     pub groups: Vec<String>,
     pub namespaces: BTreeSet<String>,
-    /// Exempt only when they delete a pod from a node that is going.
-    pub autoscalers: Vec<String>,
 }
 
 impl Exemptions {
@@ -43,15 +43,15 @@ struct Admission {
 }
 
 pub fn register(driver: Arc<Driver>, exemptions: Exemptions, webhooks: &mut Webhooks) {
-    let admission = Arc::new(Admission { driver, exemptions });
-    let shared = admission.clone();
-    webhooks.route(POD_PATH, move |review| pods::review(shared.clone(), review));
-    for path in [BUDGET_PATH, BUDGET_DELETE_PATH] {
+    let admission = Arc::new(Admission { driver: driver.clone(), exemptions });
+    for (path, fails_closed) in [(GUARDED_POD_PATH, true), (POD_PATH, false)] {
         let shared = admission.clone();
-        webhooks.route(path, move |review| budgets::review(shared.clone(), review));
+        webhooks.route(path, move |review| pods::review(shared.clone(), review, fails_closed));
     }
     let shared = admission.clone();
+    webhooks.route(BUDGET_PATH, move |review| budgets::review(shared.clone(), review));
+    let shared = admission.clone();
     webhooks.route(TRACE_PATH, move |review| std::future::ready(traces::review(&shared, &review)));
-    webhooks.route(policies::PATH, policies::review);
-    routing::start(admission, webhooks);
+    webhooks.route(POLICY_PATH, |review| std::future::ready(policies::review(&review)));
+    keep_entries(driver, webhooks, move |announcement| hooks::all(announcement, &admission.exemptions));
 }

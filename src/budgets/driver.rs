@@ -1,211 +1,219 @@
-//! Runs a [`Replica`] under tokio: the watches, reads, writes and timers that it asks for. Nothing
-//! here decides anything.
+//! Runs the [`Machines`] under tokio: the watches, calls and timers that they ask for. Nothing here
+//! decides anything, or remembers anything of the cluster.
 
+mod calls;
+mod entries;
 mod gate;
 pub mod live;
-pub mod metrics;
+mod metrics;
 mod policies;
 mod remedies;
+mod reports;
 pub mod surroundings;
 mod watches;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use k8s_openapi::{api::core::v1::ObjectReference, jiff::Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, oneshot, watch},
     time::{Instant, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
 
-use self::{live::Live, metrics::BudgetMetrics};
+use self::{
+    calls::Api,
+    metrics::BudgetMetrics,
+    reports::{Reporter, Request},
+};
+pub use self::{entries::keep_entries, reports::BrokenGlass};
 use super::{
-    api::{BUDGETS, Metadata, Status, StatusUpdate, route::Routes},
-    checks::{caller::Caller, refusal::Refusal},
-    count::{Count, namespace::Namespace, view::Now},
-    remedies::Remedies,
+    api::BUDGETS,
+    checks::refusal::Refusal,
+    count::view::Now,
+    machines::{Effect, Input, Machines},
     replica::{
-        Config, Replica,
-        io::{Admitted, Call, Effect, Input, Notice, Reply, RequestId, Review, Subject, WriteError},
+        Config,
+        io::{Announcement, Answer, Outcome, RequestId, Review},
     },
 };
-use crate::runtime::{
-    Context,
-    client::{ApiError, within},
-    discovery::{PODS, Resource},
-    meta::Key,
-};
+use crate::runtime::{Context, discovery::Resource};
 
 const AWAITED: &str = "budgets and pods to be listed";
-const CALL_LIMIT: Duration = Duration::from_secs(8);
 
 pub struct Driver {
-    pub context: Context,
-    pub metrics: BudgetMetrics,
-    pub live: Live,
-    /// The requests that levee needs to see, with their number. `None` until the budgets are known.
-    pub routes: watch::Sender<Option<(u64, Routes)>>,
-    policies: policies::Policies,
+    context: Context,
     config: Config,
     started: Instant,
     state: Mutex<State>,
+    api: Api,
+    reporter: Reporter,
+    metrics: Arc<BudgetMetrics>,
     /// The served version of the budget API.
-    resource: Mutex<Resource>,
+    budget_api: Arc<Mutex<Resource>>,
+    routes: watch::Sender<Option<Announcement>>,
     timer: watch::Sender<Option<Instant>>,
-    /// The remedies have something new to look at.
-    stirred: Notify,
-    /// A step or a call has panicked, so the replica's state cannot be trusted.
+    /// A step or a call has panicked, so the machines' state cannot be trusted.
     broken: CancellationToken,
 }
 
 struct State {
-    replica: Replica,
-    remedies: Remedies,
+    machines: Machines,
     last_request: RequestId,
-    callers: HashMap<RequestId, oneshot::Sender<Result<Admitted, Refusal>>>,
-    /// What makes each running watch list again, by its resource.
+    /// Where the answer to each open review goes.
+    waiting: HashMap<RequestId, Waiting>,
+    /// By its resource, what makes each running watch list again.
     relists: HashMap<&'static str, Arc<Notify>>,
 }
 
+enum Waiting {
+    Answer(oneshot::Sender<Answer>),
+    Warnings(oneshot::Sender<Vec<String>>),
+}
+
 impl Driver {
-    pub fn start(context: &Context, config: Config) -> Arc<Self> {
-        let (remedies, callers, relists) = Default::default();
+    /// levee does not guard the `skipped` namespaces.
+    pub fn start(context: &Context, config: Config, skipped: BTreeSet<String>) -> Arc<Self> {
+        let metrics = Arc::new(BudgetMetrics::new(&context.metrics));
+        let budget_api = Arc::new(Mutex::new(BUDGETS.preferred()));
+        let state = State {
+            machines: Machines::new(config.clone(), skipped),
+            last_request: 0,
+            waiting: HashMap::new(),
+            relists: HashMap::new(),
+        };
         let driver = Arc::new(Self {
             context: context.clone(),
-            metrics: BudgetMetrics::new(&context.metrics),
-            live: Live::new(context.client.clone()),
-            routes: watch::Sender::new(None),
-            stirred: Notify::new(),
-            policies: Default::default(),
             config,
             started: Instant::now(),
-            state: Mutex::new(State {
-                replica: Replica::new(config),
-                remedies,
-                last_request: 0,
-                callers,
-                relists,
-            }),
-            resource: Mutex::new(BUDGETS.preferred()),
+            state: Mutex::new(state),
+            api: Api::new(context.client.clone(), budget_api.clone(), metrics.clone()),
+            reporter: Reporter::new(context.clone(), budget_api.clone(), metrics.clone()),
+            metrics,
+            budget_api,
+            routes: watch::Sender::new(None),
             timer: watch::Sender::new(None),
             broken: CancellationToken::new(),
         });
         context.readiness.wait_for(AWAITED);
         context.spawn("budget replica", driver.clone().keep_time());
         context.spawn("budget leadership", driver.clone().follow_leadership());
-        context.spawn("budget remedies", driver.clone().apply_remedies());
         let scraped = driver.clone();
         context.metrics.on_scrape(move || scraped.refresh_gauges());
         driver.step(Input::Start);
         driver
     }
 
-    /// Dropping the future withdraws the request.
-    pub async fn review(
+    /// A deadline as the machines count time.
+    pub fn steady(&self, instant: Instant) -> std::time::Duration {
+        instant - self.started
+    }
+
+    /// Gets the verdict on a disruption, and reports it. Dropping the future withdraws the request.
+    pub async fn review(self: &Arc<Self>, review: Review) -> Outcome {
+        let request = Request::of(&review);
+        let answer = self.ask(Waiting::Answer, |id| Input::Review(id, Box::new(review))).await;
+        let answer = answer.unwrap_or_else(|| Answer {
+            outcome: Err(Refusal::trouble("it has failed")),
+            budget_uids: Default::default(),
+        });
+        self.reporter.verdict(&request, &answer);
+        answer.outcome
+    }
+
+    /// Gets the warnings for the review of a budget that `input` makes of a request's ID.
+    pub async fn warnings(self: &Arc<Self>, input: impl FnOnce(RequestId) -> Input) -> Vec<String> {
+        self.ask(Waiting::Warnings, input).await.unwrap_or_default()
+    }
+
+    pub fn report_broken_glass(&self, broken: &BrokenGlass<'_>) {
+        self.reporter.broken_glass(broken);
+    }
+
+    /// `None` if the machines are broken.
+    async fn ask<T>(
         self: &Arc<Self>,
-        namespace: &str,
-        subject: Subject,
-        caller: Caller,
-        dry_run: bool,
-        deadline: Instant,
-    ) -> Result<Admitted, Refusal> {
+        waiting: fn(oneshot::Sender<T>) -> Waiting,
+        input: impl FnOnce(RequestId) -> Input,
+    ) -> Option<T> {
+        /// Tells the machines when a caller hangs up before its answer.
         struct Withdrawal<'a>(&'a Arc<Driver>, RequestId);
         impl Drop for Withdrawal<'_> {
             fn drop(&mut self) {
-                let state = &mut *self.0.state.lock();
-                if state.callers.remove(&self.1).is_some() {
-                    self.0.step_locked(state, Input::Abandoned(self.1));
+                let was_waiting = self.0.state.lock().waiting.remove(&self.1).is_some();
+                if was_waiting {
+                    self.0.step(Input::Abandoned(self.1));
                 }
             }
         }
-        let review = Review {
-            namespace: namespace.to_owned(),
-            subject,
-            caller,
-            dry_run,
-            deadline: deadline - self.started,
-        };
-        let (caller, answer) = oneshot::channel();
-        let _withdrawal = {
+        let (sender, receiver) = oneshot::channel();
+        let id = {
             let state = &mut *self.state.lock();
             state.last_request += 1;
-            let id = state.last_request;
-            state.callers.insert(id, caller);
-            self.step_locked(state, Input::Review(id, Box::new(review)));
-            Withdrawal(self, id)
+            state.waiting.insert(state.last_request, waiting(sender));
+            state.last_request
         };
-        let answer = self.broken.run_until_cancelled(answer).await.and_then(Result::ok);
-        answer
-            .filter(|_| !self.broken.is_cancelled())
-            .unwrap_or_else(|| Err(Refusal::trouble("it has failed")))
-    }
-
-    /// The API server follows the routes with this number.
-    pub fn routed(self: &Arc<Self>, serial: u64) {
-        self.step(Input::Routed(serial));
-    }
-
-    /// Lends a namespace to `read`, if levee knows of anything in it.
-    pub fn with_namespace<T>(&self, name: &str, read: impl FnOnce(&Namespace) -> T) -> Option<T> {
-        self.state.lock().replica.namespaces().get(name).map(read)
-    }
-
-    /// What an Event about a budget is attached to.
-    pub fn reference(&self, namespace: &str, name: &str) -> Option<ObjectReference> {
-        let uid =
-            self.with_namespace(namespace, |namespace| Some(namespace.budget(name)?.metadata.uid.clone()))??;
-        Some(self.resource.lock().reference(namespace, name, &uid))
+        let _withdrawal = Withdrawal(self, id);
+        self.step(input(id));
+        let answer = self.broken.run_until_cancelled(receiver).await?.ok();
+        if self.broken.is_cancelled() { None } else { answer }
     }
 
     fn now(&self) -> Now {
         Now { steady: self.started.elapsed(), wall: Timestamp::now() }
     }
 
+    /// Effects are started under the lock, so that they keep their order. Reports write to the log,
+    /// so they wait until it is released.
     fn step(self: &Arc<Self>, input: Input) {
-        self.step_locked(&mut self.state.lock(), input);
-    }
-
-    /// Effects are started under the lock, so that they keep their order.
-    fn step_locked(self: &Arc<Self>, state: &mut State, input: Input) {
         let _guard = BreaksOnPanic(&self.broken);
-        for effect in state.replica.step(input, self.now()) {
+        let mut reports = Vec::new();
+        let mut guard = self.state.lock();
+        let (state, now) = (&mut *guard, self.now());
+        for effect in state.machines.step(input, now) {
             match effect {
                 Effect::Watch(kind) => match state.relists.get(kind.plural) {
                     Some(relist) => relist.notify_one(),
                     None => {
                         let relist = state.relists.entry(kind.plural).or_default().clone();
-                        self.context.spawn(kind.plural, self.clone().watch(kind, relist));
+                        self.context.spawn(kind.plural, watches::run(self.clone(), kind, relist));
                     }
                 },
                 Effect::Call(id, call) => {
                     let driver = self.clone();
                     tokio::spawn(async move {
                         let _guard = BreaksOnPanic(&driver.broken);
-                        driver.step(Input::Reply(id, driver.call(call).await));
+                        driver.step(Input::Reply(id, driver.api.call(call).await));
                     });
                 }
-                Effect::Answer(id, outcome) => {
-                    _ = state.callers.remove(&id).map(|caller| caller.send(outcome))
+                Effect::Answer(id, answer) => {
+                    if let Some(Waiting::Answer(caller)) = state.waiting.remove(&id) {
+                        _ = caller.send(answer);
+                    }
+                }
+                Effect::Warnings(id, warnings) => {
+                    if let Some(Waiting::Warnings(caller)) = state.waiting.remove(&id) {
+                        _ = caller.send(warnings);
+                    }
                 }
                 Effect::Timer(time) => _ = self.timer.send_replace(self.started.checked_add(time)),
                 Effect::Ready => self.context.readiness.done(AWAITED),
-                Effect::Routes(serial, routes) => _ = self.routes.send_replace(Some((serial, routes))),
-                Effect::Refused(namespace, refused) => {
-                    self.stir(&mut state.remedies, |remedies| {
-                        remedies.refused(&namespace, &refused.0, &refused.1, self.now())
-                    });
-                }
-                Effect::Waiting(namespace) => {
-                    self.stir(&mut state.remedies, |remedies| remedies.changed(&namespace))
-                }
-                Effect::Notice(budget, uid, notice) => self.publish(&budget, &uid, notice),
+                Effect::Routes(routes) => _ = self.routes.send_replace(routes),
+                Effect::Report(report) => reports.push(report),
             }
+        }
+        drop(guard);
+        self.metrics.observe_step(self.started.elapsed().saturating_sub(now.steady));
+        for report in reports {
+            self.reporter.publish(report);
         }
     }
 
-    /// Ends only if the replica is broken, which fails `/healthz`.
+    /// Ends only if the machines are broken, which fails `/healthz`.
     async fn keep_time(self: Arc<Self>) {
         let (mut timer, mut next) = (self.timer.subscribe(), None);
         timer.mark_changed();
@@ -213,7 +221,7 @@ impl Driver {
             tokio::select! {
                 () = self.broken.cancelled() => return,
                 _ = timer.changed() => next = *timer.borrow_and_update(),
-                () = sleep_until(next.unwrap_or(self.started)), if next.is_some() => {
+                () = wait_until(next.unwrap_or(self.started)), if next.is_some() => {
                     next = None;
                     self.step(Input::Timer);
                 }
@@ -230,87 +238,28 @@ impl Driver {
         }
     }
 
-    async fn call(&self, call: Call) -> Reply {
-        let text = |error: ApiError| error.to_string();
-        match call {
-            Call::ReadPod(pod) => Reply::Pod(within(CALL_LIMIT, self.live.pod(&pod)).await.map_err(text)),
-            Call::ReadOwner(namespace, owner) => Reply::Owner(self.live.owner(&namespace, &owner).await),
-            Call::ReadNamespace(name) => {
-                Reply::Terminating(within(CALL_LIMIT, self.live.is_terminating(&name)).await.map_err(text))
-            }
-            Call::ListPods(namespace, labels) => {
-                let pods = PODS.preferred().api(&self.context.client, &namespace);
-                Reply::Pods(within(CALL_LIMIT, pods.list(&labels)).await.map_err(text))
-            }
-            Call::AskGate(call) => Reply::Gate(gate::ask(&self.context.client, &call).await),
-            Call::WriteStatus { namespace, metadata, status } => {
-                self.write(&namespace, &metadata, &status).await
-            }
-        }
-    }
-
-    async fn write(&self, namespace: &str, metadata: &Metadata, status: &Status) -> Reply {
-        let resource = *self.resource.lock();
-        let update =
-            StatusUpdate { api_version: resource.api_version(), kind: BUDGETS.kind, metadata, status };
-        let api = resource.api(&self.context.client, namespace);
-        let (label, result) = match within(CALL_LIMIT, api.replace_status(&metadata.name, &update)).await {
-            Ok(stored) => ("stored", Ok(stored)),
-            Err(error) if error.is_conflict() || error.is_not_found() => {
-                ("conflict", Err(WriteError::Conflict))
-            }
-            Err(error) => {
-                warn!(namespace, budget = metadata.name, %error, "cannot write the budget's status");
-                ("failed", Err(WriteError::Unknown(error.to_string())))
-            }
-        };
-        self.metrics.count_write(label);
-        Reply::Written(result)
-    }
-
-    fn publish(&self, Key { namespace, name }: &Key, uid: &str, notice: Notice) {
-        let (reason, note) = match notice {
-            Notice::Problem(reason, message) => (reason, message),
-            Notice::OtherWriter(manager) => (
-                "AnotherWriter",
-                format!("{manager:?} also writes this status; switch OpenKruise's budget controller off"),
-            ),
-            Notice::Forced(pod) => {
-                self.metrics.forced.inc();
-                (
-                    "DeadlinePassed",
-                    format!(
-                        "the eviction of pod {pod} was admitted beyond the limit, because its deadline had passed"
-                    ),
-                )
-            }
-            Notice::Lapsed(pod) => {
-                self.metrics.lapsed.inc();
-                let lapse = self.config.lapses.removal;
-                let note = format!("the removal of pod {pod} was admitted but has not happened in {lapse:?}");
-                ("NotDeleted", note + ", so its place is released")
-            }
-        };
-        warn!(namespace, budget = name, reason, note, "a budget needs attention");
-        self.context.events.warning(self.resource.lock().reference(namespace, name, uid), reason, &note);
-    }
-
+    /// Reads the gauges of a slice of budgets at a time, so that reviews go on during a scrape.
     fn refresh_gauges(&self) {
-        let replica = &self.state.lock().replica;
-        let view = replica.view(self.now());
-        self.metrics.stale.set(view.stale.into());
-        self.metrics.clear_budgets(|key| {
-            replica.namespaces().get(&key.namespace).is_some_and(|n| n.budget(&key.name).is_some())
-        });
-        for (name, namespace) in replica.namespaces() {
-            for (budget, status) in
-                namespace.budgets().filter_map(|budget| Some((budget, budget.stored.as_ref()?)))
-            {
-                let has_fault = Count::new(namespace, budget, view).problem().is_some();
-                self.metrics.set_budget(name, budget.name(), status, has_fault);
+        let mut last = None;
+        loop {
+            let state = self.state.lock();
+            last = self.metrics.read_budgets(state.machines.replica(), last, self.config.slice, self.now());
+            parking_lot::MutexGuard::unlock_fair(state);
+            if last.is_none() {
+                break;
             }
         }
+        self.metrics.forget_budgets(|key| {
+            let state = self.state.lock();
+            let namespace = state.machines.replica().namespaces().get(&key.namespace);
+            namespace.is_some_and(|namespace| namespace.budget(&key.name).is_some())
+        });
     }
+}
+
+/// A time that has come only lets other tasks go first. tokio's timer would round it up to its next tick.
+async fn wait_until(time: Instant) {
+    if time <= Instant::now() { tokio::task::yield_now().await } else { sleep_until(time).await }
 }
 
 struct BreaksOnPanic<'a>(&'a CancellationToken);

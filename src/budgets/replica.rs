@@ -1,249 +1,242 @@
-//! One replica as a state machine, with no I/O and no clock: watch events, reviews, replies and
-//! timers go in, and reads, writes, answers and timers come out.
+//! The machine that gives verdicts. It has no I/O and no clock: watch events, reviews, replies and
+//! the time go in, and reads, writes and answers come out.
 //!
-//! The binary runs it under tokio, and the simulation runs the same code against a model.
+//! Each part owns its state. A part reads the [`Cache`], and asks for everything else through the
+//! [`Outbox`]: effects for the driver, and [`Message`]s for the other parts. This file only hands
+//! each input and message to the part that it is for.
 
-mod evictions;
-mod gates;
+mod cache;
+pub mod calls;
 pub mod io;
-mod lookups;
-mod rechecks;
+mod lapses;
+pub mod lookups;
+mod outbox;
 mod requests;
 mod routing;
-mod settling;
-mod throttle;
-mod timers;
-mod turns;
+pub mod throttle;
+pub mod timers;
+mod warnings;
 mod watches;
 mod writer;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
+pub use self::routing::binds;
 use self::{
-    evictions::EvictionReads,
-    io::{Call, CallId, Effect, Input, Reply, RequestId},
+    cache::Cache,
+    io::{CallId, Effect, Input, Reply},
+    lapses::LapseReads,
     lookups::Lookups,
-    requests::Request,
+    outbox::{Message, Outbox, Purpose, Timer},
+    requests::Requests,
     routing::Routing,
-    settling::Settle,
-    throttle::Throttle,
-    timers::{Timer, Timers},
-    watches::Watches,
-    writer::{Write, Writer},
+    warnings::Warnings,
+    writer::{Neighbours, Writers},
 };
 use super::{
-    api::Owner,
-    checks::{
-        assessment::{Assessment, assess},
-        disruption::Disruption,
-        gang::GangCheck,
-        gate::GateAnswer,
-    },
+    api::BUDGETS,
     count::{
-        budget::Budget,
         ledger::Lapses,
         namespace::Namespace,
         view::{Now, View},
     },
 };
-use crate::runtime::meta::Key;
+use crate::runtime::{discovery::Kind, meta::Key};
 
-/// Changes to a budget's pods are gathered for this long before it is counted again.
-const RECOUNT_DELAY: Duration = Duration::from_millis(15);
-/// Status writes in flight that no request waits for.
-const UPKEEP_WRITES: usize = 8;
-const SETTLING_READS: usize = 8;
+/// The most timers, or budgets to count again, that one step takes on. The rest wait for the next
+/// step, so that reviews get their turn in between.
+const DUE_PER_STEP: usize = 32;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Config {
     pub lapses: Lapses,
     pub stale_after: Duration,
+    /// The users who may always delete a pod from a node that is being removed.
+    pub autoscalers: Vec<String>,
+    /// The most objects that one step goes through, where work covers a whole namespace.
+    pub slice: usize,
     /// Differs between replicas. It gives reservations their IDs, and pauses their jitter.
     pub seed: u64,
 }
 
 pub struct Replica {
-    watches: Watches,
-    namespaces: BTreeMap<String, Namespace>,
+    cache: Cache,
     routing: Routing,
-    requests: BTreeMap<RequestId, Request>,
-    /// The requests that wait for a change in their namespace.
-    blocked: BTreeSet<RequestId>,
-    writers: BTreeMap<Key, Box<Writer>>,
-    upkeep: Throttle<Key>,
-    settling: Throttle<Settle>,
-    eviction_reads: EvictionReads,
+    requests: Requests,
+    writers: Writers,
+    lapses: LapseReads,
     lookups: Lookups,
-    calls: BTreeMap<CallId, Purpose>,
-    next_call: CallId,
-    timers: Timers,
-    random: fastrand::Rng,
-    /// The time of the current step, and what it has asked for so far.
-    now: Now,
-    effects: Vec<Effect>,
-}
-
-/// What a call was made for.
-enum Purpose {
-    Eviction { request: RequestId, pod: Key, covers: RequestId },
-    Settle(Settle),
-    Lookup(String, Owner),
-    TeardownOwner(RequestId, Owner),
-    TeardownNamespace(RequestId),
-    Recheck(RequestId),
-    RecheckGang(RequestId, GangCheck),
-    Gate(RequestId, Key, GateAnswer),
-    Write(Write),
-}
-
-/// Takes the map and not the replica, so that the replica's other fields can change meanwhile.
-fn budget_at<'a>(namespaces: &'a BTreeMap<String, Namespace>, key: &Key) -> Option<&'a Budget> {
-    namespaces.get(&key.namespace)?.budget(&key.name)
+    warnings: Warnings,
+    outbox: Outbox,
 }
 
 impl Replica {
     pub fn new(config: Config) -> Self {
         Self {
-            watches: Watches::new(config),
-            namespaces: BTreeMap::new(),
             routing: Routing::default(),
-            requests: BTreeMap::new(),
-            blocked: BTreeSet::new(),
-            writers: BTreeMap::new(),
-            upkeep: Throttle::new(UPKEEP_WRITES),
-            settling: Throttle::new(SETTLING_READS),
-            eviction_reads: EvictionReads::default(),
-            lookups: Lookups::new(),
-            calls: BTreeMap::new(),
-            next_call: 0,
-            timers: Timers::default(),
-            random: fastrand::Rng::with_seed(config.seed),
-            now: Now::default(),
-            effects: Vec::new(),
+            requests: Requests::default(),
+            writers: Writers::new(),
+            lapses: LapseReads::new(),
+            lookups: Lookups::default(),
+            warnings: Warnings::default(),
+            outbox: Outbox::new(config.seed),
+            cache: Cache::new(config),
         }
     }
 
     pub fn step(&mut self, input: Input, now: Now) -> Vec<Effect> {
-        self.now = now;
-        match input {
-            Input::Start => self.start(),
-            Input::Watch(source, event) => self.on_watch(source, event),
-            Input::Leader(leader) => {
-                self.watches.leader = leader;
-                self.touch_everything();
-            }
-            Input::Routed(serial) => self.on_routed(serial),
-            Input::HasRemedies(has) => self.watches.has_remedies = has,
-            Input::Review(id, review) => self.on_review(id, *review),
-            Input::Abandoned(id) => self.abandon(id),
-            Input::Reply(call, reply) => self.on_reply(call, reply),
-            Input::Timer => self.on_timers(),
-        }
-        self.effects.extend(self.timers.rearm().map(Effect::Timer));
-        std::mem::take(&mut self.effects)
+        self.outbox.now = now;
+        self.on_input(input);
+        self.deliver_messages();
+        // Calls that wait for a place begin here, since any input may have freed one.
+        let (writers, mut neighbours) = self.writers_with_neighbours();
+        writers.resume_upkeep(&mut neighbours);
+        self.deliver_messages();
+        self.lapses.start_reads(&mut self.outbox);
+        lookups::start_reads(&mut self.cache, &mut self.outbox);
+        self.outbox.take_effects()
+    }
+
+    /// When [`Input::Timer`] is wanted next.
+    pub fn due(&self) -> Option<Duration> {
+        self.outbox.timers.due()
     }
 
     pub fn namespaces(&self) -> &BTreeMap<String, Namespace> {
-        &self.namespaces
+        &self.cache.namespaces
     }
 
-    pub fn view(&self, now: Now) -> View<'_> {
-        self.watches.view(now)
+    pub fn view(&self, namespace: &str, now: Now) -> View<'_> {
+        self.cache.watches.view(namespace, now)
     }
 
-    /// What a request would meet now, if nothing had to be read or reserved for it.
-    pub fn rehearse(&mut self, namespace: &str, disruption: &Disruption, now: Now) -> Assessment {
-        let Some(namespace) = self.namespaces.get_mut(namespace) else { return Assessment::Unguarded };
-        assess(namespace, disruption, self.watches.view(now), |_| false)
+    /// Lends a namespace to another machine, which may refresh its budgets in order to count them.
+    pub fn lend(&mut self, namespace: &str, now: Now) -> Option<(&mut Namespace, View<'_>)> {
+        self.cache.lend(namespace, now)
     }
 
-    fn call(&mut self, call: Call, purpose: Purpose) {
-        self.next_call += 1;
-        self.calls.insert(self.next_call, purpose);
-        self.effects.push(Effect::Call(self.next_call, call));
+    /// Whether `kind` has been listed, and no list of it is under way.
+    pub fn is_listed(&self, kind: Kind) -> bool {
+        self.cache.watches.is_listed(kind)
+    }
+
+    fn on_input(&mut self, input: Input) {
+        let Self { cache, routing, requests, warnings, outbox: out, .. } = self;
+        match input {
+            Input::Start => {
+                cache.watches.start(BUDGETS, out);
+                routing.look_for_kruise(out);
+            }
+            Input::Watch(kind, event) => cache.on_watch(kind, event, out),
+            Input::Leader(leader) => {
+                cache.watches.leader = leader;
+                cache.recount_everything(out);
+            }
+            Input::Routed(serial) => routing.on_stored(serial, out),
+            Input::MayWritePods(namespace, may) => cache.set_may_write_pods(&namespace, may, out),
+            Input::Review(id, review) => requests.on_review(id, *review, cache, out),
+            Input::ReviewBudget(id, review) => warnings.on_review(id, *review, cache, out),
+            Input::Abandoned(id) => {
+                requests.abandon(id, out);
+                warnings.abandon(id, out);
+            }
+            Input::ReadOwners(namespace, owners) => {
+                for owner in owners {
+                    cache.resolver.read_once(&namespace, owner);
+                }
+            }
+            Input::Reply(call, reply) => self.on_reply(call, reply),
+            Input::Timer => {
+                for timer in out.timers.take_due(out.now.steady, DUE_PER_STEP) {
+                    self.on_timer(timer);
+                    self.deliver_messages();
+                }
+            }
+        }
     }
 
     fn on_reply(&mut self, call: CallId, reply: Reply) {
-        match (self.calls.remove(&call), reply) {
-            (Some(Purpose::Eviction { request, pod, covers }), Reply::Pod(read)) => {
-                self.on_eviction_read(request, pod, covers, read);
+        let Self { cache, routing, requests, writers, lapses, warnings, outbox: out, .. } = self;
+        match (out.end_call(call), reply) {
+            (Some(Purpose::Request(id)), reply) => requests.on_reply(id, reply, cache, out),
+            (Some(Purpose::Eviction(read)), Reply::Pod(pod)) => {
+                requests.on_eviction_read(read, pod, cache, out)
             }
-            (Some(Purpose::Settle(settle)), Reply::Pod(read)) => self.on_settling_read(settle, read),
-            (Some(Purpose::Lookup(namespace, owner)), Reply::Owner(lookup)) => {
-                self.on_lookup(namespace, owner, lookup);
+            (Some(Purpose::Gate(id, answer)), Reply::Gate(said)) => {
+                requests.on_gate(id, answer, said, cache, out)
             }
-            (Some(Purpose::TeardownOwner(id, owner)), Reply::Owner(lookup)) => {
-                self.on_teardown_owner(id, &owner, lookup);
+            (Some(Purpose::Write(write)), Reply::Written(result)) => {
+                writers.on_written(write, result, cache, out)
             }
-            (Some(Purpose::TeardownNamespace(id)), Reply::Terminating(read)) => {
-                self.on_teardown_namespace(id, read)
+            (Some(Purpose::Lapse(read, place)), Reply::Pod(pod)) => {
+                lapses.on_read(read, &place, pod, cache, out)
             }
-            (Some(Purpose::Recheck(id)), Reply::Pod(read)) => self.on_recheck(id, read),
-            (Some(Purpose::RecheckGang(id, gang)), Reply::Pods(read)) => {
-                self.on_gang_recheck(id, &gang, read)
-            }
-            (Some(Purpose::Gate(id, budget, answer)), Reply::Gate(said)) => {
-                self.on_gate(id, &budget, answer, said)
-            }
-            (Some(Purpose::Write(write)), Reply::Written(result)) => self.on_written(write, result),
+            (Some(Purpose::Lookup(read)), Reply::Owner(lookup)) => lookups::on_read(read, lookup, cache, out),
+            (Some(Purpose::Warnings(id)), reply) => warnings.on_reply(id, reply, cache, out),
+            (Some(Purpose::Kruise), Reply::Exists(found)) => routing.on_kruise(found, cache, out),
             // Each call has one reply, of its own kind.
             _ => {}
         }
     }
 
-    fn on_timers(&mut self) {
-        for timer in self.timers.take_due(self.now.steady) {
-            match timer {
-                Timer::Request(id) => self.on_request_timer(id),
-                Timer::Budget(key) => self.reconcile(&key),
-                Timer::Lookups(namespace) => self.review_lookups(&namespace),
-                Timer::EvictionReads => self.start_eviction_reads(),
+    fn on_timer(&mut self, timer: Timer) {
+        let Self { cache, routing, requests, lookups, warnings, outbox: out, .. } = self;
+        match timer {
+            Timer::Request(id) => requests.on_timer(id, cache, out),
+            Timer::EvictionReads => requests.start_eviction_reads(out),
+            Timer::Warnings(id) => warnings.on_timer(id, cache, out),
+            Timer::Budget(key) => self.recount(&key),
+            Timer::Backlog => {
+                for key in cache.take_backlog(DUE_PER_STEP, out) {
+                    self.recount(&key);
+                }
+            }
+            Timer::Lookups(namespace) => lookups.poll(&namespace, cache, out),
+            Timer::RoutesLoaded => routing.on_loaded(out),
+            Timer::RoutesStale => routing.check_freshness(cache, out),
+            Timer::Kruise => routing.look_for_kruise(out),
+            // Every step ends by starting the calls that have a place.
+            Timer::Place => {}
+        }
+    }
+
+    fn deliver_messages(&mut self) {
+        while let Some(message) = self.outbox.next_message() {
+            let Self { cache, routing, requests, writers, outbox: out, .. } = self;
+            match message {
+                Message::Unblock(namespace) => requests.unblock(namespace.as_deref(), cache, out),
+                Message::Listing => requests.forget_evidence(),
+                Message::PodSeen(key, version) => requests.on_pod_event(&key, version, cache, out),
+                Message::BudgetSeen(key) => writers.on_version(&key, cache, out),
+                Message::RouteChanged(change) => routing.on_change(change, cache, out),
+                Message::BudgetsListed => routing.announce(cache, out),
+                Message::BudgetsProven => routing.check_freshness(cache, out),
+                Message::Reserve(key, id) => writers.enqueue(&key, id, requests, cache, out),
+                Message::Reserved(id, reserved) => requests.on_reserved(id, *reserved, cache, out),
+                Message::Release(release) => writers.release(&release, cache, out),
+                Message::Tally(key, tally) => writers.count_refusal(&key, tally, out),
+                Message::Flush(key) => {
+                    let (writers, mut neighbours) = self.writers_with_neighbours();
+                    writers.flush(&key, &mut neighbours);
+                }
             }
         }
     }
 
-    /// Applies a change to a namespace, and returns the budgets that it touched.
-    fn change(&mut self, name: &str, change: impl FnOnce(&mut Namespace) -> Vec<String>) -> Vec<String> {
-        let namespace = match self.namespaces.get_mut(name) {
-            Some(namespace) => namespace,
-            None => self.namespaces.entry(name.to_owned()).or_insert_with(|| Namespace::new(name)),
-        };
-        let touched = change(namespace);
-        self.effects.extend(namespace.index().pods.need_remedies().then(|| Effect::Waiting(name.to_owned())));
-        if namespace.is_empty() {
-            self.namespaces.remove(name);
+    /// Does what is due for one budget: the reads for its old reservations, and its next write.
+    fn recount(&mut self, key: &Key) {
+        if let Some((namespace, view)) = self.cache.lend(&key.namespace, self.outbox.now) {
+            namespace.refresh(&key.name, &view);
         }
-        touched
+        self.lapses.read_due_entries(key, &mut self.cache, &mut self.outbox);
+        let (writers, mut neighbours) = self.writers_with_neighbours();
+        writers.flush(key, &mut neighbours);
+        // A deleted budget's last entry may have been all that was left of its namespace.
+        self.cache.after_change(&key.namespace, &mut self.outbox);
     }
 
-    /// Has these budgets counted again soon, and lets the requests that wait for them try again.
-    fn touch(&mut self, namespace: &str, budgets: Vec<String>) {
-        if budgets.is_empty() {
-            return;
-        }
-        for name in budgets {
-            self.timers.by(Timer::Budget(Key::new(namespace, name)), self.now.steady + RECOUNT_DELAY);
-        }
-        self.unblock(Some(namespace));
-    }
-
-    /// Every status may be out of date when a term begins, a list ends or the watches come back.
-    fn touch_everything(&mut self) {
-        self.touch_chosen(|_| true);
-    }
-
-    /// Has the chosen budgets counted again, and everything that waits looked at again.
-    fn touch_chosen(&mut self, is_chosen: fn(&Budget) -> bool) {
-        for (name, namespace) in &mut self.namespaces {
-            self.effects
-                .extend(namespace.index().pods.need_remedies().then(|| Effect::Waiting(name.clone())));
-            for budget in namespace.touch_all(is_chosen) {
-                self.timers.by(Timer::Budget(Key::new(name, budget)), self.now.steady + RECOUNT_DELAY);
-            }
-        }
-        self.unblock(None);
+    fn writers_with_neighbours(&mut self) -> (&mut Writers, Neighbours<'_>) {
+        let Self { writers, cache, requests, routing, outbox, .. } = self;
+        (writers, Neighbours { cache, requests, routing, out: outbox })
     }
 }

@@ -78,8 +78,11 @@ pub async fn serve(
 
 fn routes(metrics: Metrics, readiness: Readiness, supervisor: Supervisor) -> Router {
     let scrape = move || async move {
-        let text = metrics.encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-        Ok::<_, StatusCode>(([(CONTENT_TYPE, OPEN_METRICS)], text))
+        // The text for thousands of budgets takes too long to make on a thread that answers reviews.
+        let Ok(Ok(text)) = tokio::task::spawn_blocking(move || metrics.encode()).await else {
+            return Err(StatusCode::INTERNAL_SERVER_ERROR);
+        };
+        Ok(([(CONTENT_TYPE, OPEN_METRICS)], text))
     };
     Router::new()
         .route("/metrics", get(scrape))

@@ -22,12 +22,17 @@ use tracing::{debug, warn};
 
 use super::{Context, client::ApiError};
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+pub const FIRST_RETRY: Duration = Duration::from_millis(50);
+pub const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 
 /// The delay after `failures` earlier failures: doubling, capped, and jittered down by up to half.
 pub fn backoff(failures: u32, first: Duration, cap: Duration) -> Duration {
-    first.saturating_mul(2u32.saturating_pow(failures)).min(cap).mul_f64(0.5 + fastrand::f64() / 2.0)
+    jittered(failures, first, cap, fastrand::f64())
+}
+
+/// The same for a pure caller, which brings its own `jitter` from 0 to 1.
+pub fn jittered(failures: u32, first: Duration, cap: Duration, jitter: f64) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(failures)).min(cap).mul_f64(0.5 + jitter / 2.0)
 }
 
 /// When to reconcile a key again. kube's `Action` says the same, but only its own controller can read it.

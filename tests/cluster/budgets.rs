@@ -5,6 +5,7 @@ pub mod applications;
 pub mod counting;
 mod disruptions;
 mod drains;
+mod isolation;
 mod kruise;
 mod messages;
 mod neighbours;

@@ -11,9 +11,12 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
 };
 
-use super::{BUDGET_DELETE_PATH, BUDGET_PATH, Exemptions, POD_PATH, TRACE_PATH};
+use super::{BUDGET_PATH, Exemptions, GUARDED_POD_PATH, POD_PATH, POLICY_PATH, TRACE_PATH};
 use crate::{
-    budgets::api::{BUDGETS, Operation, route::Routes},
+    budgets::{
+        api::{BUDGETS, Operation, policy::POLICIES},
+        replica::io::Announcement,
+    },
     runtime::discovery::PODS,
     webhook::hook::{Hook, rule},
 };
@@ -72,20 +75,22 @@ impl Requests {
 }
 
 /// Each request matches at most one entry that judges it. The two for all requests are always there.
-pub fn all(routes: &Routes, exemptions: &Exemptions, has_kruise: bool) -> Vec<Hook> {
+pub fn all(Announcement { routes, has_kruise, .. }: &Announcement, exemptions: &Exemptions) -> Vec<Hook> {
     let routes = || routes.iter().filter(|(name, _)| !exemptions.namespaces.contains(*name));
     let mut entries = BTreeMap::from([false, true].map(|is_open| ((Requests::All, is_open), Vec::new())));
     for (name, route) in routes() {
         let closed = Requests::of(&route.closed);
         for (is_open, kinds) in [(true, &Requests::of(&route.guarded) - &closed), (false, closed)] {
             let kinds = if kinds.len() == Requests::KINDS.len() { [Requests::All].into() } else { kinds };
-            kinds.into_iter().for_each(|kind| entries.entry((kind, is_open)).or_default().push(name.clone()));
+            for kind in kinds {
+                entries.entry((kind, is_open)).or_default().push(name.clone());
+            }
         }
     }
     let judging = entries.into_iter().map(|((requests, is_open), names)| Hook {
         name: requests.entry(!is_open),
-        path: POD_PATH,
-        rules: requests.rules(has_kruise),
+        path: if is_open { POD_PATH } else { GUARDED_POD_PATH },
+        rules: requests.rules(*has_kruise),
         fail_closed: !is_open,
         side_effects: true,
         timeout_seconds: if is_open { 5 } else { 10 },
@@ -96,16 +101,7 @@ pub fn all(routes: &Routes, exemptions: &Exemptions, has_kruise: bool) -> Vec<Ho
         Hook {
             name: "budgets.levee.dev",
             path: BUDGET_PATH,
-            rules: vec![rule(BUDGETS, &["CREATE", "UPDATE"], &[BUDGETS.plural])],
-            timeout_seconds: 5,
-            side_effects: true,
-            ..Hook::default()
-        },
-        // During an upgrade, a replica of an earlier release would refuse a delete on the path above.
-        Hook {
-            name: "budget-deletes.levee.dev",
-            path: BUDGET_DELETE_PATH,
-            rules: vec![rule(BUDGETS, &["DELETE"], &[BUDGETS.plural])],
+            rules: vec![rule(BUDGETS, &["CREATE", "UPDATE", "DELETE"], &[BUDGETS.plural])],
             timeout_seconds: 5,
             side_effects: true,
             ..Hook::default()
@@ -120,22 +116,33 @@ pub fn all(routes: &Routes, exemptions: &Exemptions, has_kruise: bool) -> Vec<Ho
             namespaces: namespaces(routes().map(|(name, _)| name.clone()).collect(), exemptions),
             conditions: conditions::breaks_glass(exemptions),
         },
-        super::policies::hook(),
+        Hook {
+            name: "policies.levee.dev",
+            path: POLICY_PATH,
+            rules: vec![RuleWithOperations {
+                scope: Some("Cluster".into()),
+                ..rule(POLICIES, &["CREATE", "UPDATE"], &[POLICIES.plural])
+            }],
+            timeout_seconds: 5,
+            ..Hook::default()
+        },
     ];
     judging.chain(others).collect()
 }
 
 /// The namespaces that levee or the platform leaves out by name. `None` if the configuration is not levee's.
 pub fn skipped_namespaces(configuration: &ValidatingWebhookConfiguration) -> Option<BTreeSet<String>> {
-    let named = |name: &str, operator: &str| {
+    let mut skipped = BTreeSet::new();
+    for name in [GUARDED_PODS, OTHER_PODS] {
         let hook = configuration.webhooks.iter().flatten().find(|hook| hook.name == name)?;
-        let terms = hook.namespace_selector.iter().flat_map(|selector| &selector.match_expressions).flatten();
-        let terms = terms.filter(|term| term.key == NAME_KEY && term.operator == operator);
-        Some(terms.flat_map(|term| &term.values).flatten().cloned().collect::<BTreeSet<_>>())
-    };
-    // In the entries of an earlier release, the second leaves out the namespaces of the first.
-    let by_other = &named(OTHER_PODS, "NotIn")? - &named(GUARDED_PODS, "In")?;
-    Some(&by_other | &named(GUARDED_PODS, "NotIn")?)
+        for term in hook.namespace_selector.iter().flat_map(|selector| &selector.match_expressions).flatten()
+        {
+            if term.key == NAME_KEY && term.operator == "NotIn" {
+                skipped.extend(term.values.iter().flatten().cloned());
+            }
+        }
+    }
+    Some(skipped)
 }
 
 /// The second term changes nothing. Platforms such as GKE look for it, and the commands read it.

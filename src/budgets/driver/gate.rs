@@ -12,8 +12,8 @@ use http::{Request, header};
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
+use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
-use serde::Deserialize;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -23,7 +23,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::{
     budgets::{api::gate::Port, replica::io::GateCall},
-    runtime::{client::within, crypto, discovery::PODS, meta::Meta, text::clip},
+    runtime::{client::within, crypto, discovery::PODS, text::clip},
 };
 
 const LIMIT: Duration = Duration::from_secs(2);
@@ -33,42 +33,6 @@ const BODY_PAUSE: Duration = Duration::from_millis(250);
 const QUOTED_BYTES: usize = 200;
 /// Of the status line and the headers. hyper allows no less.
 const HEAD_BYTES: usize = 8192;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Pod {
-    metadata: Meta,
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    host_network: bool,
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Container {
-    ports: Vec<ContainerPort>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ContainerPort {
-    name: String,
-    container_port: u16,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    #[serde(rename = "podIP")]
-    pod_ip: String,
-}
 
 /// The error ends the sentence "the pod's gate ...".
 pub async fn ask(client: &Client, call: &GateCall) -> Result<(), String> {
@@ -87,24 +51,29 @@ pub async fn ask(client: &Client, call: &GateCall) -> Result<(), String> {
     }
 }
 
-fn address(Pod { metadata, spec, status }: &Pod, call: &GateCall) -> Result<SocketAddr> {
-    ensure!(*metadata.uid == *call.uid, "the pod is gone");
-    ensure!(!spec.host_network, "the pod is on its node's network");
-    let ip = status.pod_ip.parse::<IpAddr>().ok().context("the pod has no IP")?.to_canonical();
+fn address(pod: &Pod, call: &GateCall) -> Result<SocketAddr> {
+    ensure!(pod.metadata.uid.as_deref() == Some(&*call.uid), "the pod is gone");
+    let spec = pod.spec.as_ref().context("the pod has no spec")?;
+    ensure!(spec.host_network != Some(true), "the pod is on its node's network");
+    let ip = pod.status.as_ref().and_then(|status| status.pod_ip.as_ref()?.parse::<IpAddr>().ok());
+    let ip = ip.context("the pod has no IP")?.to_canonical();
     let is_link_local = match ip {
         IpAddr::V4(ip) => ip.is_link_local(),
         IpAddr::V6(ip) => ip.is_unicast_link_local(),
     };
     ensure!(!(is_link_local || ip.is_unspecified() || ip.is_multicast()), "{ip} is no pod's IP");
-    let mut ports =
-        spec.containers.iter().chain(&spec.init_containers).flat_map(|container| &container.ports);
-    match &call.gate.port {
-        Port::Number(port) => Ok((ip, *port).into()),
-        Port::Name(name) => match ports.find(|port| port.name == *name) {
-            Some(port) => Ok((ip, port.container_port).into()),
-            None => bail!("the pod has no port named {name}"),
-        },
-    }
+    let port = match &call.gate.port {
+        Port::Number(port) => *port,
+        Port::Name(name) => {
+            let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+            let mut ports = containers.flat_map(|container| &container.ports).flatten();
+            let Some(port) = ports.find(|port| port.name.as_ref() == Some(name)) else {
+                bail!("the pod has no port named {name}");
+            };
+            port.container_port.try_into()?
+        }
+    };
+    Ok((ip, port).into())
 }
 
 /// `None` for a yes, or else the status and the start of the body.

@@ -7,7 +7,7 @@ use kube::Client;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::CALL_LIMIT;
+use super::calls::CALL_LIMIT;
 use crate::{
     budgets::{
         api::{Owner, OwnerName},

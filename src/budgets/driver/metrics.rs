@@ -1,19 +1,19 @@
 //! Metrics of budgets. A series that carries a budget's name goes with that budget.
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, ops::Bound, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
     encoding::DescriptorEncoder,
-    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge},
+    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
 };
 
 use crate::{
     budgets::{
         api::{Operation, Status},
-        index::wedge::Wedge,
-        remedies::{Outcome, Remedy},
+        count::{Count, namespace::lookups::after, view::Now},
+        replica::Replica,
     },
     runtime::{
         meta::Key,
@@ -59,7 +59,8 @@ pub struct BudgetMetrics {
     refusing: Mutex<BTreeSet<Key>>,
     pub forced: Counter,
     pub lapsed: Counter,
-    pub stale: Gauge,
+    stale: Gauge,
+    steps: Histogram,
     per_budget: PerBudget,
 }
 
@@ -67,6 +68,12 @@ impl BudgetMetrics {
     pub fn new(metrics: &Metrics) -> Self {
         let per_budget = PerBudget::default();
         metrics.collect(per_budget.clone());
+        let steps = Histogram::new([0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5]);
+        metrics.register(
+            "budget_step_seconds",
+            "How long each step of the budget core kept reviews waiting",
+            steps.clone(),
+        );
         Self {
             verdicts: metrics.add("budget_verdicts", "Answers to pod disruptions"),
             writes: metrics.add("budget_writes", "Writes of a budget's status, by result"),
@@ -80,6 +87,7 @@ impl BudgetMetrics {
             lapsed: metrics.add("budget_lapses", "Admitted deletes and evictions that never happened"),
             stale: metrics
                 .add("budget_view_stale", "1 while this replica refuses because a watch is cut off"),
+            steps,
             per_budget,
         }
     }
@@ -94,22 +102,11 @@ impl BudgetMetrics {
         self.writes.get_or_create(&[("result", result)]).inc();
     }
 
-    pub fn count_remedy(&self, remedy: &Remedy, outcome: Outcome) {
-        let remedy = match remedy {
-            Remedy::Mark { condition, .. } if condition.status == "True" => "record",
-            Remedy::Mark { .. } => "wake",
-            Remedy::Unblock(Wedge::AbandonedSet { .. }) => "scale_down",
-            Remedy::Unblock(Wedge::BrokenPod(_)) | Remedy::FinishSurge(_) => "evict",
-            Remedy::Rehearse(..) => "ask_gate",
-            Remedy::Detach { .. } => "detach",
-            Remedy::Reattach { .. } => "reattach",
-        };
-        let result = match outcome {
-            Outcome::Done(_) => "done",
-            Outcome::Declined => "declined",
-            Outcome::Denied => "forbidden",
-            Outcome::Failed => "failed",
-        };
+    pub fn observe_step(&self, time: Duration) {
+        self.steps.observe(time.as_secs_f64());
+    }
+
+    pub fn count_remedy(&self, remedy: &'static str, result: &'static str) {
         self.remedies.get_or_create(&[("remedy", remedy), ("result", result)]).inc();
     }
 
@@ -123,15 +120,42 @@ impl BudgetMetrics {
     }
 
     /// Clears the counters of the budgets that are gone.
-    pub fn clear_budgets(&self, exists: impl Fn(&Key) -> bool) {
-        for gone in self.refusing.lock().extract_if(.., |budget| !exists(budget)) {
-            ["refused", "audited"]
-                .into_iter()
-                .for_each(|verdict| _ = self.refusals.remove(&refusal_labels(&gone, verdict)));
+    pub fn forget_budgets(&self, exists: impl Fn(&Key) -> bool) {
+        let refusing = self.refusing.lock().clone();
+        for gone in refusing.iter().filter(|budget| !exists(budget)) {
+            self.refusing.lock().remove(gone);
+            for verdict in ["refused", "audited"] {
+                self.refusals.remove(&refusal_labels(gone, verdict));
+            }
         }
     }
 
-    pub fn set_budget(&self, namespace: &str, name: &str, status: &Status, has_fault: bool) {
+    /// Reads the gauges of up to `most` budgets after `last`. Returns where to go on from, if any may be left.
+    pub fn read_budgets(&self, replica: &Replica, last: Option<Key>, most: usize, now: Now) -> Option<Key> {
+        self.stale.set(replica.view("", now).stale.into());
+        let first_namespace = last.as_ref().map_or("", |last| last.namespace.as_str());
+        let mut read = 0;
+        for (name, namespace) in
+            replica.namespaces().range::<str, _>((Bound::Included(first_namespace), Bound::Unbounded))
+        {
+            let last_budget =
+                last.as_ref().filter(|last| last.namespace == *name).map(|last| last.name.as_str());
+            for budget in namespace.budgets_from(after(last_budget)) {
+                if let Some(status) = &budget.stored {
+                    let has_fault =
+                        Count::new(namespace, budget, replica.view(name, now)).problem().is_some();
+                    self.set_budget(name, budget.name(), status, has_fault);
+                }
+                read += 1;
+                if read >= most {
+                    return Some(Key::new(name, budget.name()));
+                }
+            }
+        }
+        None
+    }
+
+    fn set_budget(&self, namespace: &str, name: &str, status: &Status, has_fault: bool) {
         let values = [
             status.unavailable_allowed.into(),
             status.current_available.into(),

@@ -1,9 +1,10 @@
 //! Reads what may stand in the way of a surge.
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 
 use crate::{
-    budgets::remedies::obstacles::{Object, PodSpec, Surroundings},
+    budgets::remedies::obstacles::{Surroundings, claim_names},
     runtime::{
         client::ApiError,
         discovery::{Kind, PODS},
@@ -29,7 +30,7 @@ pub async fn of_namespace(client: &Client, namespace: &str) -> Result<Surroundin
     Ok(Surroundings { services, policies, ..Surroundings::default() })
 }
 
-/// Makes them those of `pod`.
+/// Adds `pod` and its claims to the surroundings of its namespace.
 pub async fn turn_to(
     surroundings: &mut Surroundings,
     client: &Client,
@@ -37,8 +38,8 @@ pub async fn turn_to(
     pod: &str,
 ) -> Result<(), ApiError> {
     let [pods, claims] = [PODS, CLAIMS].map(|kind| kind.preferred().api(client, namespace));
-    let pod = pods.get::<Object<PodSpec>>(pod).await?.unwrap_or_default();
-    let claims = futures::future::try_join_all(pod.claim_names().map(|name| claims.get(name))).await?;
+    let pod = pods.get::<Pod>(pod).await?.unwrap_or_default();
+    let claims = futures::future::try_join_all(claim_names(&pod).map(|name| claims.get(name))).await?;
     (surroundings.pod, surroundings.claims) = (pod, claims.into_iter().flatten().collect());
     Ok(())
 }

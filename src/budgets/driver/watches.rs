@@ -1,4 +1,4 @@
-//! Runs a watch, and hands its events to the replica.
+//! Runs a watch, and hands its events to the machines.
 
 use std::sync::Arc;
 
@@ -9,80 +9,107 @@ use tracing::warn;
 use super::Driver;
 use crate::{
     budgets::{
-        api::BUDGETS,
+        api::{BUDGETS, policy::POLICIES},
         index::{pdb::PDBS, pod::Pod, workload::WorkloadObject},
-        replica::io::{self, Input, Object},
+        machines::Input,
+        policies::StoredPolicy,
+        replica::io::{self, Object},
     },
     runtime::{
         discovery::{Kind, NAMESPACES, NODES, PODS},
         meta::{MetaOnly, version_number},
-        watch::{Event, Identity, Source, Watch, protobuf::FromProtobuf},
+        watch::{Event, Identity, Source, Unreadable, Watch, protobuf::FromProtobuf},
     },
 };
 
-impl Driver {
-    /// Never ends. It lists again whenever `relist` is notified.
-    pub(super) async fn watch(self: Arc<Self>, kind: Kind, relist: Arc<Notify>) {
-        // Two proofs in a row can be missed before the view counts as stale.
-        let source = Source::new(kind).renewed_every(self.config.stale_after / 3);
-        let source = if kind == NAMESPACES { source.metadata_only() } else { source };
-        let watch = Watch::new(&self.context, source);
-        loop {
-            tokio::select! {
-                () = relist.notified() => {}
-                () = self.follow_kind(&watch, kind) => {}
-            }
+/// Never ends. It lists again whenever `relist` is notified.
+pub async fn run(driver: Arc<Driver>, kind: Kind, relist: Arc<Notify>) {
+    // Two proofs in a row can be missed before the view counts as stale.
+    let source = Source::new(kind).renewed_every(driver.config.stale_after / 3);
+    let source = if kind == NAMESPACES { source.metadata_only() } else { source };
+    let watcher = Watcher { watch: Watch::new(&driver.context, source), driver, kind };
+    loop {
+        tokio::select! {
+            () = relist.notified() => {}
+            () = watcher.follow_kind() => {}
         }
     }
+}
 
-    async fn follow_kind(self: &Arc<Self>, watch: &Watch, kind: Kind) {
+struct Watcher {
+    driver: Arc<Driver>,
+    watch: Watch,
+    kind: Kind,
+}
+
+impl Watcher {
+    async fn follow_kind(&self) {
         let namespace = |MetaOnly { metadata }| Object::Namespace {
             terminating: metadata.is_terminating(),
             labels: (&metadata.labels).into(),
         };
-        let workload = |object: WorkloadObject| Object::Workload(object.reduce(kind));
-        match kind {
-            BUDGETS => self.follow(watch, kind, None, Object::Budget).await,
-            PODS => self.follow(watch, kind, Some(Pod::from_protobuf), Object::Pod).await,
-            PDBS => self.follow(watch, kind, None, Object::Pdb).await,
-            NAMESPACES => self.follow(watch, kind, None, namespace).await,
-            NODES => self.follow(watch, kind, None, Object::Node).await,
-            _ => self.follow(watch, kind, None, workload).await,
+        let workload = |object: WorkloadObject| Object::Workload(object.reduce(self.kind));
+        match self.kind {
+            POLICIES => self.follow_policies().await,
+            BUDGETS => self.follow(None, Object::Budget).await,
+            PODS => self.follow(Some(Pod::from_protobuf), Object::Pod).await,
+            PDBS => self.follow(None, Object::Pdb).await,
+            NAMESPACES => self.follow(None, namespace).await,
+            NODES => self.follow(None, Object::Node).await,
+            _ => self.follow(None, workload).await,
         }
     }
 
     async fn follow<T: DeserializeOwned>(
-        self: &Arc<Self>,
-        watch: &Watch,
-        kind: Kind,
+        &self,
         protobuf: Option<FromProtobuf<T>>,
         reduce: impl Fn(T) -> Object,
     ) {
-        let set = |identity: Identity, object| {
+        let handle = |event| {
+            let event = self.translate(event, |_, object| object.ok().map(&reduce));
+            self.driver.step(Input::Watch(self.kind, event));
+        };
+        self.watch.run_with(protobuf, handle).await;
+    }
+
+    async fn follow_policies(&self) {
+        let read = |identity: &Identity, object: Result<_, Unreadable>| {
+            Some(Box::new(match object {
+                Ok(policy) => StoredPolicy::new(policy),
+                Err(cause) => {
+                    StoredPolicy::malformed(identity.name.clone(), identity.uid.clone(), cause.to_string())
+                }
+            }))
+        };
+        self.watch.run(|event| self.driver.step(Input::WatchPolicies(self.translate(event, read)))).await;
+    }
+
+    /// An event as the machines take it. `read` gives what they keep of an object.
+    fn translate<T, Kept>(
+        &self,
+        event: Event<T>,
+        read: impl Fn(&Identity, Result<T, Unreadable>) -> Option<Kept>,
+    ) -> io::Event<Kept> {
+        let set = |identity: &Identity, object| {
             io::Event::Set(identity.key(), version_number(&identity.resource_version), object)
         };
-        let handle = |event| {
-            let event = match event {
-                Event::Listing(resource) => {
-                    if kind == BUDGETS {
-                        *self.resource.lock() = resource;
-                    }
-                    io::Event::Listing
+        match event {
+            Event::Listing(resource) => {
+                if self.kind == BUDGETS {
+                    *self.driver.budget_api.lock() = resource;
                 }
-                Event::Applied(identity, object) => {
-                    let object = object.inspect_err(
-                        |cause| warn!(object = %identity.key(), %cause, "cannot read an object"),
-                    );
-                    set(identity, object.ok().map(&reduce))
+                io::Event::Listing
+            }
+            Event::Applied(identity, object) => {
+                if let Err(cause) = &object {
+                    warn!(kind = self.kind.kind, object = %identity.key(), %cause, "cannot read an object");
                 }
-                Event::Deleted(identity) => set(identity, None),
-                Event::Listed(version) => io::Event::Listed(version_number(&version)),
-                Event::Absent => io::Event::Absent,
-                Event::Proven(as_of) => io::Event::Proven(as_of - self.started),
-            };
-            self.policies.notice(kind, &event);
-            self.step(Input::Watch(kind, event));
-        };
-        watch.run_with(protobuf, handle).await;
+                set(&identity, read(&identity, object))
+            }
+            Event::Deleted(identity) => set(&identity, None),
+            Event::Listed(version) => io::Event::Listed(version_number(&version)),
+            Event::Absent => io::Event::Absent,
+            Event::Proven(as_of) => io::Event::Proven(self.driver.steady(as_of)),
+        }
     }
 }

@@ -297,7 +297,7 @@ impl<'a> Survey<'a> {
         for snapshot in self.snapshots.values_mut().filter(|snapshot| snapshot.namespace.has_budgets()) {
             loop {
                 snapshot.namespace.refresh_all(&self.cluster.view());
-                let mut wanted: BTreeSet<Owner> = snapshot.namespace.wanted_lookups();
+                let mut wanted: BTreeSet<Owner> = snapshot.namespace.wanted_lookups(&self.cluster.view());
                 let index = snapshot.namespace.index();
                 let chains = index
                     .pods

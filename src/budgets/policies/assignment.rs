@@ -26,9 +26,9 @@ pub struct Assignment<'a> {
     pub snapshot: &'a Snapshot,
     pub policies: &'a [Policy],
     pub workloads: Workloads<'a>,
-    /// Those that select the namespace, the winner first.
+    /// The policies that select the namespace, the winner first.
     pub applicable: Vec<Applicable<'a>>,
-    /// One for each workload.
+    /// The decision for each workload, at its position.
     pub decisions: Vec<Decision<'a>>,
     pub wanted: BTreeMap<String, Wanted<'a>>,
 }
@@ -48,19 +48,21 @@ pub enum Fate<'a> {
     NoBudget,
     Overridden,
     Generated,
-    /// A PDB selects it, and has no budget since the template guards no evictions.
+    /// A PDB selects the workload, and has no budget since the template guards no evictions.
     LeftToPdb,
-    /// It is under a budget of this policy, which is invalid or is being deleted.
+    /// The workload is under a budget of this policy, which is invalid or is being deleted.
     Frozen(&'a Policy),
-    /// Holds the cause. Whatever covers it now stays as it is.
+    /// An owner cannot be read, for this cause. Whatever covers the workload now stays as it is.
     Unreadable(String),
 }
 
 impl Decision<'_> {
     /// The policy that may give the workload a budget.
     fn winner(&self) -> Option<usize> {
-        let is_open = !matches!(self.fate, Fate::Overridden | Fate::Frozen(_));
-        self.selected_by.first().copied().filter(|_| is_open)
+        match self.fate {
+            Fate::Overridden | Fate::Frozen(_) => None,
+            _ => self.selected_by.first().copied(),
+        }
     }
 }
 
@@ -84,7 +86,9 @@ impl<'a> Assignment<'a> {
             Self { snapshot, policies, workloads, applicable, decisions, wanted: BTreeMap::new() };
         assignment.respect_existing();
         for pdb in &snapshot.pdbs {
-            assignment.follow_pdb(pdb).into_iter().for_each(|proposal| assignment.accept(proposal));
+            if let Some(proposal) = assignment.follow_pdb(pdb) {
+                assignment.accept(proposal);
+            }
         }
         assignment.apply_templates();
         assignment
@@ -113,7 +117,7 @@ impl<'a> Assignment<'a> {
         let (subject, selected) = (Subject::pdb(pdb, selector), self.workloads.selected_by(selector));
         let existing = self.snapshot.budget(&subject.name);
         if selected.is_empty() {
-            // It outlasts a failover or the pause between two Jobs, and keeps what it remembers.
+            // The copy outlasts a failover or the pause between two Jobs, and keeps what it remembers.
             let Author::Policy(author) = existing?.author(self.policies) else { return None };
             let policy = self.applicable.iter().find(|applicable| applicable.policy.uid == author.uid)?;
             let evictions_only = existing?.settings.operations.iter().eq([&Operation::Evict]);
@@ -127,7 +131,9 @@ impl<'a> Assignment<'a> {
             || pdb.limit.desired(size.max(1)) >= size.max(1)
             || selected.iter().any(|(_, workload)| workload.is_managed);
         let unreadable = first_unreadable(&selected);
-        members.iter().for_each(|at| self.decisions[*at].settle(Fate::LeftToPdb, unreadable.as_ref()));
+        for member in &members {
+            self.decisions[*member].update(Fate::LeftToPdb, unreadable.as_ref());
+        }
         unreadable.is_none().then(|| (policy.budget_like(pdb, subject, evictions_only), members))
     }
 
@@ -136,7 +142,7 @@ impl<'a> Assignment<'a> {
         let mut groups = BTreeMap::<(usize, &str, &str), Vec<usize>>::new();
         for (position, workload) in self.workloads.all.iter().enumerate() {
             let decision = &self.decisions[position];
-            let Some(winner) = decision.winner().filter(|_| matches!(decision.fate, Fate::NoBudget)) else {
+            let (Some(winner), Fate::NoBudget) = (decision.winner(), &decision.fate) else {
                 continue;
             };
             let policy = self.applicable[winner];
@@ -154,12 +160,14 @@ impl<'a> Assignment<'a> {
                 }),
                 _ => Ok(()),
             };
-            self.decisions[position].settle(Fate::NoBudget, outcome.err().as_ref());
+            self.decisions[position].update(Fate::NoBudget, outcome.err().as_ref());
         }
         for ((winner, key, value), members) in groups {
             proposals.extend(self.group(self.applicable[winner], key, value, members));
         }
-        proposals.into_iter().for_each(|proposal| self.accept(proposal));
+        for proposal in proposals {
+            self.accept(proposal);
+        }
     }
 
     fn group(
@@ -178,7 +186,9 @@ impl<'a> Assignment<'a> {
         let size = self.size(&subject, selected.iter().map(|(_, workload)| workload.size_within(&selector)));
         let evictions_only = selected.iter().any(|(_, workload)| workload.is_managed);
         let unreadable = first_unreadable(&selected);
-        members.iter().for_each(|at| self.decisions[*at].settle(Fate::NoBudget, unreadable.as_ref()));
+        for member in &members {
+            self.decisions[*member].update(Fate::NoBudget, unreadable.as_ref());
+        }
         unreadable.is_none().then(|| (policy.budget(subject, size, evictions_only), members))
     }
 
@@ -219,7 +229,7 @@ impl<'a> Assignment<'a> {
     fn accept(&mut self, (wanted, members): Proposal<'a>) {
         let Some(wanted) = wanted else { return };
         for member in members {
-            self.decisions[member].settle(Fate::Generated, None);
+            self.decisions[member].update(Fate::Generated, None);
             self.decisions[member].budgets.push(wanted.name.clone());
         }
         self.wanted.entry(wanted.name.clone()).or_insert(wanted);
@@ -227,8 +237,9 @@ impl<'a> Assignment<'a> {
 }
 
 impl<'a> Decision<'a> {
-    /// A workload can be under several budgets. Doubt about one stands, and otherwise having one does.
-    fn settle(&mut self, fate: Fate<'a>, unreadable: Option<&String>) {
+    /// Takes in what one more of a workload's budgets makes of it. A workload stays unreadable once
+    /// any of them has found it so, and otherwise stays covered once any of them has been generated.
+    fn update(&mut self, fate: Fate<'a>, unreadable: Option<&String>) {
         match (&self.fate, unreadable) {
             (Fate::Unreadable(_), _) | (Fate::Generated, None) => {}
             (_, Some(cause)) => self.fate = Fate::Unreadable(cause.clone()),

@@ -15,13 +15,20 @@ use super::{
     snapshot::{Author, Existing},
     wanted::Wanted,
 };
-use crate::budgets::api::{Metadata, Spec, generated, policy::KEEP_UNTIL, settings::Target};
+use crate::budgets::{
+    api::{
+        Metadata, PodUnavailableBudget, Spec, generated,
+        policy::KEEP_UNTIL,
+        settings::{BudgetSettings, Target},
+    },
+    replica::io::WriteError,
+};
 
 /// How long a budget that was made ahead of a written one's deletion waits for that to happen.
 const KEEP: Duration = Duration::from_secs(30);
 
 /// A write to an existing budget is conditional on the version that the plan saw.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Step {
     Create(Box<(Metadata, Spec)>),
     Replace(Box<(Metadata, Spec)>),
@@ -31,10 +38,31 @@ pub enum Step {
 impl Step {
     fn write(wanted: &Wanted<'_>, existing: Option<&Existing>, keep_until: Option<Timestamp>) -> Self {
         let mut metadata = wanted.metadata(existing);
-        Arc::make_mut(&mut metadata.annotations)
-            .extend(keep_until.map(|time| (KEEP_UNTIL.to_owned(), format!("{time:.0}"))));
+        if let Some(time) = keep_until {
+            Arc::make_mut(&mut metadata.annotations).insert(KEEP_UNTIL.to_owned(), format!("{time:.0}"));
+        }
         let budget = Box::new((metadata, wanted.spec.clone()));
         if existing.is_some() { Self::Replace(budget) } else { Self::Create(budget) }
+    }
+
+    /// What became of the step, given the budget that the API server has stored for it.
+    pub(super) fn check(
+        &self,
+        written: Result<Option<Box<PodUnavailableBudget>>, WriteError>,
+    ) -> Result<(), WriteError> {
+        let (Some(stored), Self::Create(budget) | Self::Replace(budget)) = (written?, self) else {
+            return Ok(());
+        };
+        let (metadata, spec) = &**budget;
+        if BudgetSettings::new(&stored.spec, &stored.metadata.annotations)
+            != BudgetSettings::new(spec, &metadata.annotations)
+        {
+            return Err(WriteError::Unknown(format!(
+                "{} was stored with other settings; an older CRD or a mutating webhook changes them",
+                metadata.name
+            )));
+        }
+        Ok(())
     }
 
     pub fn metadata(&self) -> &Metadata {
@@ -47,7 +75,7 @@ impl Step {
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    /// They may be taken in any order, and any may fail.
+    /// The steps may be taken in any order, and any may fail.
     pub steps: Vec<Step>,
     /// By the policy's name.
     pub tallies: BTreeMap<String, Tally>,
@@ -60,7 +88,9 @@ pub struct Plan {
 impl Plan {
     pub fn new(snapshot: &Snapshot, policies: &[Policy], now: Timestamp) -> Self {
         let (assignment, mut plan) = (Assignment::new(snapshot, policies), Self::default());
-        assignment.wanted.values().for_each(|wanted| plan.provide(wanted, &assignment));
+        for wanted in assignment.wanted.values() {
+            plan.provide(wanted, &assignment);
+        }
         for budget in &snapshot.budgets {
             match budget.author(policies) {
                 Author::Person => continue,
@@ -70,9 +100,10 @@ impl Plan {
             if assignment.is_spare(budget) {
                 let until = budget.metadata.annotations.get(KEEP_UNTIL).and_then(|time| time.parse().ok());
                 // Anyone can write the annotation, so a time that levee would not choose does not count.
-                match until.is_some_and(|until: Timestamp| now < until && until < now + KEEP * 2) {
-                    true => plan.depends_on_time = true,
-                    false => plan.steps.push(Step::Delete(budget.metadata.clone())),
+                if until.is_some_and(|until: Timestamp| now < until && until < now + KEEP * 2) {
+                    plan.depends_on_time = true;
+                } else {
+                    plan.steps.push(Step::Delete(budget.metadata.clone()));
                 }
             }
         }
@@ -99,7 +130,9 @@ impl Plan {
                 Some(Problem::Pending)
             }
         };
-        problem.into_iter().for_each(|problem| self.tally(wanted.policy).report(problem));
+        if let Some(problem) = problem {
+            self.tally(wanted.policy).report(problem);
+        }
     }
 
     fn count_workloads(&mut self, assignment: &Assignment<'_>) {
@@ -171,23 +204,26 @@ impl Assignment<'_> {
             && budget.expects_pods
             && !generated::is_from_pdb(name)
             && self.applicable.iter().any(|applicable| applicable.policy.uid == author.uid);
-        let heirs =
+        let successors =
             || decisions.iter().flat_map(|d| &d.budgets).filter_map(|name| self.snapshot.budget(name));
         !awaits_pods
             && decisions.iter().all(|d| !matches!(d.fate, Fate::Unreadable(_)) && self.is_guarded(d))
-            && budget.reserved.iter().all(|pod| heirs().any(|heir| heir.reserved.contains(pod)))
+            && budget
+                .reserved
+                .iter()
+                .all(|pod| successors().any(|successor| successor.reserved.contains(pod)))
     }
 }
 
 /// What has to happen before a written budget is deleted or pointed elsewhere.
 #[derive(Debug)]
-pub struct Succession {
+pub struct Handover {
     pub steps: Vec<Step>,
-    /// The budgets that take over, whoever made them. They must bind.
-    pub heirs: BTreeSet<String>,
+    /// The budgets that take over, whoever made them. The hand-over is done once they bind.
+    pub successors: BTreeSet<String>,
 }
 
-impl Succession {
+impl Handover {
     /// `target` is what the budget `name` is about to cover.
     pub fn new(
         mut snapshot: Snapshot,
@@ -199,14 +235,18 @@ impl Succession {
         let leaving = snapshot.budgets.iter_mut().find(|budget| budget.metadata.name == name);
         let former = leaving.and_then(|budget| std::mem::replace(&mut budget.settings.target, target));
         let assignment = Assignment::new(&snapshot, policies);
-        let heirs = assignment.decisions_under(former.as_ref()).into_iter().flat_map(|d| &d.budgets);
-        let heirs: BTreeSet<_> = heirs.filter(|heir| *heir != name).cloned().collect();
+        let successors = assignment.decisions_under(former.as_ref()).into_iter().flat_map(|d| &d.budgets);
+        let successors: BTreeSet<_> = successors.filter(|successor| *successor != name).cloned().collect();
         let step = |wanted: &Wanted<'_>| {
             let existing = snapshot.budget(&wanted.name);
             let may_write = |existing| assignment.may_change(existing) && !wanted.would_forget(existing);
             existing.is_none_or(may_write).then(|| Step::write(wanted, existing, Some(now + KEEP)))
         };
-        let steps = heirs.iter().filter_map(|heir| assignment.wanted.get(heir)).filter_map(step).collect();
-        Self { steps, heirs }
+        let steps = successors
+            .iter()
+            .filter_map(|successor| assignment.wanted.get(successor))
+            .filter_map(step)
+            .collect();
+        Self { steps, successors }
     }
 }

@@ -25,7 +25,7 @@ pub struct Policy {
     pub uid: String,
     pub generation: i64,
     pub deleting: bool,
-    /// Or every fault, each with its field.
+    /// The error names every fault, each with its field.
     pub rules: Result<Rules, String>,
 }
 
@@ -61,10 +61,10 @@ impl Policy {
         }
     }
 
-    /// `None` if its budgets must stay as they are: it is invalid, or the garbage collector is
+    /// `None` if the policy's budgets must stay as they are: it is invalid, or the garbage collector is
     /// deleting or orphaning them.
     pub fn in_force(&self) -> Option<&Rules> {
-        self.rules.as_ref().ok().filter(|_| !self.deleting)
+        if self.deleting { None } else { self.rules.as_ref().ok() }
     }
 
     /// Where policies select the same workload, the lowest rank wins: one that selects pods, then
@@ -111,14 +111,14 @@ impl Rules {
         let settings = BudgetSettings::new(&stand_in, &annotations);
         faults.extend(settings.fault.iter().map(|fault| format!("spec.template: {fault}")));
 
-        match faults.is_empty() {
-            true => Ok(Self { namespaces, pods, group_by, spec, annotations, settings }),
-            false => Err(faults.join("; ")),
+        if !faults.is_empty() {
+            return Err(faults.join("; "));
         }
+        Ok(Self { namespaces, pods, group_by, spec, annotations, settings })
     }
 
     /// A warning, if the limit leaves some replicated workloads no room at all.
-    pub fn advice(&self) -> Option<String> {
+    pub fn warning(&self) -> Option<String> {
         let limit = self.settings.limit;
         if limit.never_allows() {
             return Some(format!("{limit} never allows a disruption, so it will block node drains"));

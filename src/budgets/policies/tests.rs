@@ -8,7 +8,11 @@ use std::collections::BTreeMap;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 
-use super::{Plan, Policy, Snapshot, Step};
+use super::{
+    plan::{Plan, Step},
+    policy::Policy,
+    snapshot::{Copier, Snapshot},
+};
 use crate::{
     budgets::{
         api::{Owner, OwnerName, PodUnavailableBudget},
@@ -146,7 +150,14 @@ impl Cluster {
     }
 
     fn snapshot(&self) -> Option<Snapshot> {
-        Snapshot::of(&self.namespace, &self.policies)
+        if !Snapshot::is_needed(&self.namespace, &self.policies) {
+            return None;
+        }
+        Copier::default().advance(
+            &mut self.namespace.clone(),
+            &View::complete(Now::default(), None),
+            usize::MAX,
+        )
     }
 
     fn plan(&self) -> Plan {

@@ -101,10 +101,10 @@ impl<'a> Workload<'a> {
 
     /// How many of its pods `selector` should find.
     pub fn size_within(&self, selector: &Selector) -> u32 {
-        match self.templates().any(|template| selector.matches(template)) {
-            true => self.size,
-            false => self.pods.iter().filter(|labels| selector.matches(**labels)).count() as u32,
+        if self.templates().any(|template| selector.matches(template)) {
+            return self.size;
         }
+        self.pods.iter().filter(|labels| selector.matches(**labels)).count() as u32
     }
 }
 
@@ -132,11 +132,17 @@ impl<'a> Workloads<'a> {
                 continue;
             }
             let above = owners.chain(watched.owner.as_ref());
-            let parent = watched.owner.as_ref().filter(|_| !is_top);
-            workloads.unread.extend(parent.filter(|parent| matches!(owners.link(parent), Link::Unread)));
+            if !is_top
+                && let Some(parent) = &watched.owner
+                && matches!(owners.link(parent), Link::Unread)
+            {
+                workloads.unread.insert(parent);
+            }
             if let Some(workload) = workloads.entry(top, owners, &above) {
                 workload.owners.insert(name);
-                workload.sets.extend(watched.template.as_ref().filter(|_| !is_top));
+                if !is_top {
+                    workload.sets.extend(&watched.template);
+                }
             }
         }
         for (owner, labels) in pods {
@@ -145,8 +151,12 @@ impl<'a> Workloads<'a> {
                 workloads.all.push(Workload { size: 1, pods: vec![labels], ..Workload::default() });
                 continue;
             };
-            workloads.unread.extend(matches!(link, Link::Unread).then_some(top));
-            workloads.entry(top, owners, &chain).into_iter().for_each(|workload| workload.pods.push(labels));
+            if matches!(link, Link::Unread) {
+                workloads.unread.insert(top);
+            }
+            if let Some(workload) = workloads.entry(top, owners, &chain) {
+                workload.pods.push(labels);
+            }
         }
         // What a `targetRef` of such a kind would reach depends on every chain of owners.
         let may_own_others = |workload: &Workload<'_>| {
@@ -180,10 +190,14 @@ impl<'a> Workloads<'a> {
 
     fn index(&mut self) {
         for (position, workload) in self.all.iter().enumerate() {
-            workload.owners.iter().for_each(|owner| self.by_owner.entry(owner).or_default().push(position));
+            for owner in &workload.owners {
+                self.by_owner.entry(owner).or_default().push(position);
+            }
             for label in workload.labels().flat_map(PackedLabels::iter) {
                 let holders = self.by_label.entry(label).or_default();
-                holders.extend((holders.last() != Some(&position)).then_some(position));
+                if holders.last() != Some(&position) {
+                    holders.push(position);
+                }
             }
         }
     }

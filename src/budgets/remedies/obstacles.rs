@@ -1,128 +1,68 @@
 //! What forbids a surge and is in no watch: a volume that only one node can mount, and selectors that a
 //! detached pod would fall out of.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use serde::Deserialize;
-
-use crate::{
-    budgets::api::surge::TEMPLATE_HASH,
-    runtime::{
-        meta::{Meta, null_as_default},
-        selector::Selector,
+use k8s_openapi::{
+    api::{
+        core::v1::{PersistentVolumeClaim, Pod, Service},
+        networking::v1::{NetworkPolicy, NetworkPolicySpec},
     },
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
+use kube::ResourceExt;
 
-#[derive(Default, Deserialize)]
-pub struct Object<Spec> {
-    metadata: Meta,
-    spec: Spec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct PodSpec {
-    volumes: Vec<Volume>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Volume {
-    persistent_volume_claim: Option<ClaimName>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ClaimName {
-    claim_name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ClaimSpec {
-    access_modes: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct ServiceSpec {
-    #[serde(deserialize_with = "null_as_default")]
-    selector: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PolicySpec {
-    pod_selector: LabelSelector,
-    ingress: Vec<Rule>,
-    egress: Vec<Rule>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Rule {
-    #[serde(alias = "to")]
-    from: Vec<Peer>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Peer {
-    pod_selector: LabelSelector,
-}
+use crate::{budgets::api::surge::TEMPLATE_HASH, runtime::selector::Selector};
 
 /// A pod, with the objects in its namespace that bear on it.
 #[derive(Default)]
 pub struct Surroundings {
-    pub pod: Object<PodSpec>,
-    pub claims: Vec<Object<ClaimSpec>>,
-    pub services: Vec<Object<ServiceSpec>>,
-    pub policies: Vec<Object<PolicySpec>>,
+    pub pod: Pod,
+    /// The claims that the pod mounts.
+    pub claims: Vec<PersistentVolumeClaim>,
+    pub services: Vec<Service>,
+    pub policies: Vec<NetworkPolicy>,
 }
 
-impl Object<PodSpec> {
-    pub fn claim_names(&self) -> impl Iterator<Item = &str> {
-        self.spec
-            .volumes
-            .iter()
-            .filter_map(|volume| Some(&*volume.persistent_volume_claim.as_ref()?.claim_name))
-    }
+pub fn claim_names(pod: &Pod) -> impl Iterator<Item = &str> {
+    let volumes = pod.spec.iter().flat_map(|spec| &spec.volumes).flatten();
+    volumes.filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
 }
 
 impl Surroundings {
+    /// Why the pod cannot be moved by a surge, if anything here is in the way.
     pub fn obstacle(&self) -> Option<String> {
-        let mut without_hash = self.pod.metadata.labels.clone();
-        without_hash.remove(TEMPLATE_HASH);
-        let would_change = |selector: &LabelSelector| {
-            Selector::try_from(selector).is_ok_and(|selector| {
-                selector.matches(&self.pod.metadata.labels) != selector.matches(&without_hash)
-            })
-        };
-        let claims = self
-            .claims
-            .iter()
-            .filter(|claim| !claim.spec.access_modes.iter().any(|mode| mode.ends_with("Many")));
-        let services = self.services.iter().filter(|service| {
-            would_change(&LabelSelector {
-                match_labels: Some(service.spec.selector.clone()),
-                match_expressions: None,
-            })
-        });
-        let policies = self.policies.iter().filter(|Object { spec, .. }| {
-            let peers = spec.ingress.iter().chain(&spec.egress).flat_map(|rule| &rule.from);
-            peers.map(|peer| &peer.pod_selector).chain([&spec.pod_selector]).any(would_change)
-        });
-        (claims.map(|claim| format!("its claim {} is ReadWriteOnce", claim.metadata.name)))
-            .chain(
-                services
-                    .map(|service| format!("Service {} selects on {TEMPLATE_HASH}", service.metadata.name)),
-            )
-            .chain(
-                policies.map(|policy| {
-                    format!("NetworkPolicy {} selects on {TEMPLATE_HASH}", policy.metadata.name)
-                }),
-            )
-            .next()
+        for claim in &self.claims {
+            let mut modes = claim.spec.iter().flat_map(|spec| &spec.access_modes).flatten();
+            if !modes.any(|mode| mode.ends_with("Many")) {
+                return Some(format!("its claim {} is ReadWriteOnce", claim.name_any()));
+            }
+        }
+        for service in &self.services {
+            let match_labels = service.spec.as_ref().and_then(|spec| spec.selector.clone());
+            if self.depends_on_hash(&LabelSelector { match_labels, match_expressions: None }) {
+                return Some(format!("Service {} selects on {TEMPLATE_HASH}", service.name_any()));
+            }
+        }
+        for policy in &self.policies {
+            if policy.spec.iter().flat_map(pod_selectors).any(|selector| self.depends_on_hash(selector)) {
+                return Some(format!("NetworkPolicy {} selects on {TEMPLATE_HASH}", policy.name_any()));
+            }
+        }
+        None
     }
+
+    /// Whether `selector` would see the pod differently once it is detached.
+    fn depends_on_hash(&self, selector: &LabelSelector) -> bool {
+        let Ok(selector) = Selector::try_from(selector) else { return false };
+        let mut without_hash = self.pod.labels().clone();
+        without_hash.remove(TEMPLATE_HASH);
+        selector.matches(self.pod.labels()) != selector.matches(&without_hash)
+    }
+}
+
+/// The selector of the pods that a policy is for, and those of all its peers.
+fn pod_selectors(spec: &NetworkPolicySpec) -> impl Iterator<Item = &LabelSelector> {
+    let sources = spec.ingress.iter().flatten().flat_map(|rule| &rule.from);
+    let destinations = spec.egress.iter().flatten().flat_map(|rule| &rule.to);
+    let peers = sources.chain(destinations).flatten().filter_map(|peer| peer.pod_selector.as_ref());
+    peers.chain(&spec.pod_selector)
 }

@@ -1,10 +1,12 @@
 //! Ends waits. The leader does this, from what the pods' conditions say and nothing else.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use super::{
-    Plan, Remedy, Urgency, Waits,
+    look::{Look, Remedy, Urgency},
     record::{PATIENCE, SLACK},
+    surge,
+    waits::Attempts,
 };
 use crate::{
     budgets::{
@@ -13,11 +15,17 @@ use crate::{
             pending::{Ending, Pending},
         },
         checks::{
-            assessment::Assessment, caller::Caller, disruption::Disruption, refusal::Refusal, surge::Surge,
+            assessment::{Assessment, assess},
+            caller::Caller,
+            disruption::Disruption,
+            refusal::Refusal,
+            surge::Surge,
         },
-        count::view::Now,
-        index::{pod::Pod, wedge::Wedge},
-        replica::Replica,
+        count::{namespace::Namespace, view::View},
+        index::{
+            pod::{Pod, State},
+            wedge::Wedge,
+        },
     },
     runtime::time::between,
 };
@@ -25,109 +33,101 @@ use crate::{
 /// A StatefulSet's outdated pod gets this long to turn Ready by itself, once the rollout waits for it.
 const START_GRACE: Duration = Duration::from_secs(10);
 
-/// What a request would meet.
-pub(super) enum Outlook {
+/// What a request would meet now, if nothing had to be read or reserved for it.
+pub enum Prospect {
     Passes,
-    /// Unless its pod's gate says no.
+    /// The request passes unless its pod's gate says no.
     Gated,
     Refused(Box<Refusal>),
-    /// An owner has to be read first, or it passes only by a deadline, whose clock must run on.
-    Open,
+    /// An owner has to be read first, or the request passes only by a deadline, whose clock must run on.
+    Undecided,
 }
 
-impl From<Assessment> for Outlook {
-    fn from(assessment: Assessment) -> Self {
-        match assessment {
-            Assessment::Unguarded | Assessment::TornDown => Self::Passes,
-            Assessment::LookUp(_) => Self::Open,
-            Assessment::Judged(judgement) => match judgement.refusal() {
-                Some(refusal) if refusal.awaits_gate() => Self::Gated,
-                Some(refusal) => Self::Refused(Box::new(refusal.clone())),
-                None if judgement.verdicts.iter().any(|verdict| verdict.forced && !verdict.audit) => {
-                    Self::Open
-                }
-                None => Self::Passes,
-            },
-        }
-    }
-}
-
-impl Waits {
-    pub(super) fn plan_wakes(&mut self, name: &str, replica: &mut Replica, now: Now, plan: &mut Plan) {
-        let Some(namespace) = replica.namespaces().get(name) else { return };
-        let waiting: Vec<Pod> = namespace
-            .index()
-            .pods
-            .waiting()
-            .filter(|pod| !self.is_behind(pod) && !plan.touches(pod))
-            .cloned()
-            .collect();
-        let (green, mut woken, mut wedges) = (std::mem::take(&mut self.green), BTreeSet::new(), Vec::new());
-        for pod in waiting {
-            let Some(pending) = pod.pending.clone() else { continue };
-            let urgency = Urgency::of(&pending, &pod);
-            plan.looked_at += 1;
-            // One change wakes a controller for all its pods, and it may use up the room at once.
-            if urgency == Urgency::OwnController && woken.contains(&pod.owner) {
-                continue;
+impl Prospect {
+    pub fn of(namespace: &mut Namespace, disruption: &Disruption, view: &View<'_>) -> Self {
+        let judgement = match assess(namespace, disruption, *view, |_| false) {
+            Assessment::Unguarded | Assessment::TornDown => return Self::Passes,
+            Assessment::LookUp(_) => return Self::Undecided,
+            Assessment::Judged(judgement) => judgement,
+        };
+        match judgement.refusal() {
+            Some(refusal) if refusal.awaits_gate() => Self::Gated,
+            Some(refusal) => Self::Refused(Box::new(refusal.clone())),
+            None if judgement.verdicts.iter().any(|verdict| verdict.forced && !verdict.audit) => {
+                Self::Undecided
             }
-            let drain = replica.view(now).drain_of(&pod);
-            let is_called_off = pending.operation == Operation::Evict
-                && !drain.is_on()
-                && between(pending.asked, drain.since) >= Duration::from_secs(1);
-            let left = (PATIENCE + SLACK).saturating_sub(between(pending.asked, now.wall));
-            let disruption = Disruption::new(pending.operation, pod).by(Caller::named(&pending.caller));
-            let (outlook, pod) = (replica.rehearse(name, &disruption, now).into(), &disruption.pod);
-            let ending = match outlook {
-                Outlook::Passes => Ending::Allowed,
-                Outlook::Gated if green.contains(&pod.uid) => Ending::Allowed,
-                _ if left.is_zero() || is_called_off => Ending::Abandoned,
-                Outlook::Gated => {
-                    self.plan_at(
-                        now.steady,
-                        Remedy::Rehearse(pod.reference(), Box::new(disruption.clone())),
-                        now,
-                        plan,
-                    );
-                    continue;
-                }
-                Outlook::Open => {
-                    plan.again_at(now.steady + left);
-                    continue;
-                }
-                Outlook::Refused(refusal) => {
-                    plan.again_at(now.steady + left);
-                    if let Some(left) = refusal.gate_opens_in() {
-                        plan.again_at(now.steady + left);
-                    }
-                    match (&refusal.relief.surge, refusal.wedge()) {
-                        (Some(Surge::Due(deployment)), _) => {
-                            self.plan_surge(name, replica, (pod, deployment), now, plan)
-                        }
-                        (Some(Surge::Declined(_)), _) => plan.again_at(now.steady + SLACK),
-                        (_, Some(wedge)) if !wedges.contains(wedge) => {
-                            wedges.push(wedge.clone());
-                            self.plan_at(
-                                now.steady + grace(wedge, &pending, now),
-                                Remedy::Unblock(wedge.clone()),
-                                now,
-                                plan,
-                            );
-                        }
-                        _ => {}
-                    }
-                    continue;
-                }
-            };
-            woken.extend((urgency == Urgency::OwnController).then(|| pod.owner.clone()));
-            plan.mark(urgency, pod, pending.ended(ending, now.wall));
+            None => Self::Passes,
         }
     }
 }
 
-fn grace(wedge: &Wedge, pending: &Pending, now: Now) -> Duration {
-    match wedge {
-        Wedge::AbandonedSet { .. } => Duration::ZERO,
-        Wedge::BrokenPod(_) => START_GRACE.saturating_sub(between(pending.since, now.wall)),
+/// Adds to the look what the wait of one pod calls for.
+pub fn plan(name: &str, namespace: &mut Namespace, view: &View<'_>, attempts: &Attempts, look: &mut Look) {
+    let Some(pod) = namespace.index().pods.get(name) else { return };
+    let Some(pending) = pod.pending.clone() else { return };
+    if pod.state == State::Terminating || attempts.is_behind(pod) || look.touches(&pod.uid) {
+        return;
+    }
+    look.pods_seen += 1;
+    let (now, urgency) = (view.now, Urgency::of(&pending, pod));
+    // One change wakes a controller for all its pods, and it may use up the room at once.
+    if urgency == Urgency::OwnController && look.woken.contains(&pod.owner) {
+        return;
+    }
+    let drain = view.drain_of(pod);
+    let is_called_off = pending.operation == Operation::Evict
+        && !drain.is_on()
+        && between(pending.asked, drain.since) >= Duration::from_secs(1);
+    let patience_left = (PATIENCE + SLACK).saturating_sub(between(pending.asked, now.wall));
+
+    let disruption = Disruption::new(pending.operation, pod.clone()).by(Caller::named(&pending.caller));
+    let pod = &disruption.pod;
+    let ending = match Prospect::of(namespace, &disruption, view) {
+        Prospect::Passes => Ending::Allowed,
+        Prospect::Gated if look.gate_said_yes.contains(&pod.uid) => Ending::Allowed,
+        _ if patience_left.is_zero() || is_called_off => Ending::Abandoned,
+        Prospect::Gated => {
+            let rehearsal = Remedy::Rehearse(pod.reference(), Box::new(disruption));
+            return attempts.plan_at(now.steady, rehearsal, now, look);
+        }
+        Prospect::Undecided => return look.again_at(now.steady + patience_left),
+        Prospect::Refused(refusal) => {
+            look.again_at(now.steady + patience_left);
+            return plan_relief(pod, &pending, &refusal, namespace, view, attempts, look);
+        }
+    };
+    if urgency == Urgency::OwnController {
+        look.woken.insert(pod.owner.clone());
+    }
+    look.mark(urgency, pod, pending.ended(ending, now.wall));
+}
+
+/// Adds to the look what would end a refusal that still stands: a surge, or freeing a wedged rollout.
+fn plan_relief(
+    pod: &Pod,
+    pending: &Pending,
+    refusal: &Refusal,
+    namespace: &Namespace,
+    view: &View<'_>,
+    attempts: &Attempts,
+    look: &mut Look,
+) {
+    let now = view.now;
+    if let Some(left) = refusal.gate_opens_in() {
+        look.again_at(now.steady + left);
+    }
+    match (&refusal.relief.surge, refusal.wedge()) {
+        (Some(Surge::Due(deployment)), _) => {
+            surge::plan_start(pod, deployment, namespace.index(), view, attempts, look)
+        }
+        (Some(Surge::Declined(_)), _) => look.again_at(now.steady + SLACK),
+        (_, Some(wedge)) if !look.touches(&wedge.object().uid) => {
+            let grace = match wedge {
+                Wedge::AbandonedSet { .. } => Duration::ZERO,
+                Wedge::BrokenPod(_) => START_GRACE.saturating_sub(between(pending.since, now.wall)),
+            };
+            attempts.plan_at(now.steady + grace, Remedy::Unblock(wedge.clone()), now, look);
+        }
+        _ => {}
     }
 }

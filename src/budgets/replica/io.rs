@@ -1,13 +1,16 @@
 //! What goes into a replica, and what comes out.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::Deserialize;
 
 use crate::{
     budgets::{
-        api::{Metadata, Operation, Owner, PodUnavailableBudget, Status, gate::Gate, route::Routes},
-        checks::{caller::Caller, disruption::Disruption, refusal::Refusal},
+        api::{
+            Metadata, Operation, Owner, PodUnavailableBudget, Status, gate::Gate, route::Routes,
+            settings::BudgetSettings,
+        },
+        checks::{disruption::Disruption, refusal::Refusal},
         index::{
             node::Node,
             owners::Lookup,
@@ -19,7 +22,7 @@ use crate::{
     runtime::{discovery::Kind, meta::Key, selector::PackedLabels},
 };
 
-/// Chosen by the caller. It rises with each review.
+/// Whoever sends a review chooses its ID, and never uses one twice.
 pub type RequestId = u64;
 pub type CallId = u64;
 
@@ -28,26 +31,28 @@ pub enum Input {
     Start,
     Watch(Kind, Event),
     Leader(bool),
-    /// The API server follows the [`Effect::Routes`] with this number, or later ones.
+    /// The webhook entries for the [`Announcement`] with this number, or for a later one, are stored.
     Routed(u64),
-    /// Whether levee may write to pods, as the last attempt showed.
-    HasRemedies(bool),
+    /// Whether levee may write to the pods of this namespace, as its last attempt there showed.
+    MayWritePods(String, bool),
     Review(RequestId, Box<Review>),
+    ReviewBudget(RequestId, Box<BudgetReview>),
     /// The caller has hung up, and will not hear the answer.
     Abandoned(RequestId),
+    /// Read these owners, though no budget may depend on them. Each yields an [`Effect::OwnerRead`].
+    ReadOwners(String, Vec<Owner>),
     Reply(CallId, Reply),
-    /// The time of the last [`Effect::Timer`] has come.
+    /// The time of [`Replica::due`](super::Replica::due) has come.
     Timer,
 }
 
-#[expect(clippy::large_enum_variant, reason = "the large variant is the common one, and is never stored")]
-pub enum Event {
+pub enum Event<T = Object> {
     /// A list begins. Changes may have been missed since the last event.
     Listing,
     /// An object at a `resourceVersion`. `None` if it is gone or cannot be read, neither of which
     /// makes a pod available.
-    Set(Key, u64, Option<Object>),
-    /// The list is whole as of this `resourceVersion`: what it did not name is gone.
+    Set(Key, u64, Option<T>),
+    /// The list is complete as of this `resourceVersion`: what it did not name is gone.
     Listed(u64),
     /// The API is not installed, so there are no objects.
     Absent,
@@ -65,22 +70,43 @@ pub enum Object {
     Node(Node),
 }
 
+/// A request to disrupt a pod.
 pub struct Review {
     pub namespace: String,
     pub subject: Subject,
-    pub caller: Caller,
+    /// The name of the user who asks.
+    pub caller: Box<str>,
     pub dry_run: bool,
+    /// It came through a webhook entry that fails closed. So the leader knows of a budget in the
+    /// namespace that enforces, whether or not this replica does.
+    pub fails_closed: bool,
     /// When to answer at the latest.
     pub deadline: Duration,
 }
 
 pub enum Subject {
-    /// It names its pod and says nothing more of it.
+    /// An eviction names its pod and says nothing more of it.
     Eviction {
         pod: String,
         preconditions: Preconditions,
     },
     Change(Box<Disruption>),
+}
+
+impl Subject {
+    pub fn pod_name(&self) -> &str {
+        match self {
+            Self::Eviction { pod, .. } => pod,
+            Self::Change(change) => &change.pod.name,
+        }
+    }
+
+    pub fn operation(&self) -> Operation {
+        match self {
+            Self::Eviction { .. } => Operation::Evict,
+            Self::Change(change) => change.operation,
+        }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -90,24 +116,44 @@ pub struct Preconditions {
     pub resource_version: Option<String>,
 }
 
+/// A valid budget that somebody is writing. Its answer is an [`Effect::Warnings`].
+pub struct BudgetReview {
+    pub namespace: String,
+    pub settings: BudgetSettings,
+    pub deadline: Duration,
+}
+
 pub enum Effect {
     /// List and watch this kind. If that is being done already, list it again.
     Watch(Kind),
-    /// It must get exactly one [`Input::Reply`], within a bounded time.
+    /// A call must get exactly one [`Input::Reply`], within a bounded time.
     Call(CallId, Call),
-    Answer(RequestId, Result<Admitted, Refusal>),
-    /// Send [`Input::Timer`] at this time, in place of any earlier request.
-    Timer(Duration),
+    Answer(RequestId, Answer),
+    Warnings(RequestId, Vec<String>),
     /// Reviews can be answered from now on.
     Ready,
-    /// The requests that levee needs to see, with a number that rises with each change.
-    Routes(u64, Routes),
-    /// A request in this namespace that was no dry run has been refused.
-    Refused(String, Box<(Disruption, Refusal)>),
-    /// Something has changed in this namespace, where a pod has a disruption pending or is detached.
-    Waiting(String),
-    /// Something to tell people about the budget with this key and UID.
+    /// `None` while the replica cannot know the routes. The stored entries must then stay as they are.
+    Routes(Option<Announcement>),
+    /// Something to tell people about the budget or the pod with this key and UID.
     Notice(Key, String, Notice),
+    /// For the remedies: a request in this namespace that was no dry run has been refused.
+    Refused(String, Box<(Disruption, Refusal)>),
+    /// For the remedies: a verdict may have changed in this namespace, where a pod waits or is detached.
+    Waiting(String),
+    /// For the policies: an object has changed in this namespace, or perhaps in every one.
+    Changed(Option<String>),
+    /// For the policies: an owner in this namespace has been read.
+    OwnerRead(String, Owner, Lookup),
+}
+
+/// The requests that levee needs to see.
+#[derive(Clone, Debug)]
+pub struct Announcement {
+    /// Rises with each announcement.
+    pub serial: u64,
+    pub routes: Routes,
+    /// Whether OpenKruise may be installed. It begins an update in place with a change of a pod's status.
+    pub has_kruise: bool,
 }
 
 /// Reads bypass every cache.
@@ -115,10 +161,15 @@ pub enum Call {
     ReadPod(Key),
     ReadOwner(String, Owner),
     ReadNamespace(String),
+    ReadNode(Box<str>),
     /// The pods in a namespace that a label selector matches.
     ListPods(String, String),
+    /// Whether any node has a label with this key.
+    FindNodeLabel(String),
+    /// Whether the API server serves this kind.
+    Discover(Kind),
     AskGate(Box<GateCall>),
-    /// Conditional on the version in `metadata`.
+    /// The write is conditional on the version in `metadata`.
     WriteStatus {
         namespace: String,
         metadata: Arc<Metadata>,
@@ -135,39 +186,64 @@ pub struct GateCall {
 }
 
 pub enum Reply {
-    Pods(Result<Vec<Pod>, String>),
-    /// The error ends the sentence "the pod's gate ...".
-    Gate(Result<(), String>),
     Pod(Result<Option<Box<PodObject>>, String>),
     Owner(Lookup),
     /// Whether the namespace is being deleted, or is gone.
     Terminating(Result<bool, String>),
+    Node(Result<Option<Node>, String>),
+    Pods(Result<Vec<Pod>, String>),
+    /// The reply to [`Call::FindNodeLabel`] and to [`Call::Discover`].
+    Exists(Result<bool, String>),
+    /// The error ends the sentence "the pod's gate ...".
+    Gate(Result<(), String>),
     Written(Result<Box<PodUnavailableBudget>, WriteError>),
 }
 
+#[derive(Clone, Debug)]
 pub enum WriteError {
-    /// The budget has changed, or is gone.
+    /// The object has changed, or is gone.
     Conflict,
-    /// The write may or may not have happened.
+    /// The write has failed, and may have happened all the same.
     Unknown(String),
+}
+
+pub type Outcome = Result<Admitted, Refusal>;
+
+pub struct Answer {
+    pub outcome: Outcome,
+    /// By name, the UIDs of the budgets that refuse or would have. Events are attached to these.
+    pub budget_uids: BTreeMap<String, String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Admitted {
     Unguarded,
     TornDown,
-    /// With what budgets in audit mode would have refused.
+    /// Holds what budgets in audit mode would have refused.
     Guarded(Vec<Refusal>),
+}
+
+/// The refusals in an outcome: the one that was given, or those that audit mode only reports.
+pub fn refusals(outcome: &Outcome) -> &[Refusal] {
+    match outcome {
+        Ok(Admitted::Guarded(audited)) => audited,
+        Ok(Admitted::Unguarded | Admitted::TornDown) => &[],
+        Err(refusal) => std::slice::from_ref(refusal),
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Notice {
     /// The budget is not `Ready`, for this reason and with this message.
     Problem(&'static str, String),
-    /// This field manager writes the status too.
+    /// This field manager writes the budget's status too.
     OtherWriter(String),
-    /// The removal of this pod was admitted and has not happened.
-    Lapsed(Arc<str>),
-    /// The eviction of this pod was admitted beyond the limit, because its deadline had passed.
+    /// The budget admitted the removal of this pod, which has not happened in this time.
+    Lapsed(Arc<str>, Duration),
+    /// The budget admitted the eviction of this pod beyond the limit, because its deadline had passed.
     Forced(Arc<str>),
+    /// Half of the pod's deadline has passed. Holds the whole deadline, and the refusal as text.
+    DeadlineNear(Duration, String),
+    /// The pod's delete was admitted, because this caller is removing its node.
+    NodeRemoved(Box<str>),
 }

@@ -1,78 +1,169 @@
 //! Keeps track of the requests that the budgets need to see, and of whether the API server sends
-//! them yet. A budget's status says that it binds, so it is held back until that is true.
+//! them yet. A budget's status says that it binds, so its first status is held back until that is true.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
 
-use super::{Replica, io::Effect};
+use super::{
+    cache::Cache,
+    io::{Announcement, Call, Effect},
+    outbox::{Outbox, Purpose, Timer},
+};
 use crate::{
     budgets::{
-        api::route::{Route, Routes},
+        api::{
+            BUDGETS,
+            route::{Route, Routes},
+        },
         count::{budget::Budget, namespace::Namespace},
     },
-    runtime::meta::Key,
+    runtime::{discovery::Kind, meta::Key},
 };
+
+/// API servers follow a webhook configuration by a watch, and do not tell when they have loaded it.
+/// That takes milliseconds, and this is how long they are given.
+const LOAD_TIME: Duration = Duration::from_millis(250);
+/// A kind that is served wherever OpenKruise is installed.
+const KRUISE: Kind = Kind {
+    group: "apps.kruise.io",
+    versions: &["v1alpha1", "v1beta1"],
+    kind: "CloneSet",
+    plural: "clonesets",
+};
+const KRUISE_RECHECK: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Routing {
     routes: Routes,
-    /// The number of the last routes that were announced.
+    /// `None` until the first look for OpenKruise has ended.
+    has_kruise: Option<bool>,
+    /// The number of the last announcement.
     serial: u64,
-    /// The namespaces whose route the API server may not follow yet, each with the number of its change.
+    /// The last announcement has been withdrawn, because the watch of budgets is stale.
+    is_withdrawn: bool,
+    /// The announcements whose entries are stored, each with when the API servers have loaded them.
+    loading: VecDeque<(u64, Duration)>,
+    /// The namespaces whose route the API server may not follow yet, each with the number of the
+    /// first announcement that has it.
     unconfirmed: BTreeMap<String, u64>,
     /// The budgets whose status waits for that.
     held: BTreeSet<Key>,
 }
 
-impl Routing {
-    pub fn enforces(&self, namespace: &str) -> bool {
-        self.routes.get(namespace).is_some_and(|route| route.enforces)
-    }
-
-    /// Whether the leader has to wait before it writes this budget's status.
-    pub fn holds_back(&mut self, key: &Key, budget: &Budget) -> bool {
-        let has_new_mode = |mode: &String| mode != budget.settings.mode();
-        let is_held = self.unconfirmed.contains_key(&key.namespace)
-            && budget.counted().is_none_or(|status| status.mode.as_ref().is_some_and(has_new_mode));
-        self.held.extend(is_held.then(|| key.clone()));
-        is_held
-    }
+/// A budget has come, gone or changed what it guards.
+pub struct RouteChange {
+    pub namespace: String,
+    /// The budget's own route if it is new, which spares a look at the others.
+    pub added: Option<Route>,
+    pub is_in_list: bool,
 }
 
-impl Replica {
-    /// Works out a namespace's route again, and returns whether it has changed. `added` is the route of a
-    /// new budget, which spares a look at the others.
-    pub(super) fn reroute(&mut self, name: &str, added: Option<Route>) -> bool {
-        let routing = &mut self.routing;
-        let budgets = self.namespaces.get(name).into_iter().flat_map(Namespace::budgets);
-        let route = match added.zip(routing.routes.get(name)) {
+impl Routing {
+    /// Whether the leader has to wait before it writes this budget's status.
+    pub fn holds_back(&mut self, key: &Key, budget: &Budget) -> bool {
+        let is_held = self.unconfirmed.contains_key(&key.namespace) && !binds(budget);
+        if is_held {
+            self.held.insert(key.clone());
+        }
+        is_held
+    }
+
+    pub fn on_change(&mut self, change: RouteChange, cache: &Cache, out: &mut Outbox) {
+        let RouteChange { namespace, added, is_in_list } = change;
+        let known = self.routes.get(&namespace);
+        let route = match added.zip(known) {
             Some((added, known)) => Some(added.join(known)),
-            None => Route::of(budgets.map(|budget| &budget.settings)),
+            None => {
+                let budgets = cache.namespaces.get(&namespace).into_iter().flat_map(Namespace::budgets);
+                Route::of(budgets.map(|budget| &budget.settings))
+            }
         };
-        if routing.routes.get(name) == route.as_ref() {
-            return false;
+        if known == route.as_ref() {
+            return;
         }
         match route {
             Some(route) => {
-                routing.routes.insert(name.to_owned(), route);
-                routing.unconfirmed.insert(name.to_owned(), routing.serial + 1);
+                self.routes.insert(namespace.clone(), route);
+                self.unconfirmed.insert(namespace, self.serial + 1);
             }
             None => {
-                routing.routes.remove(name);
-                routing.unconfirmed.remove(name);
+                self.routes.remove(&namespace);
+                self.unconfirmed.remove(&namespace);
             }
         }
-        true
-    }
-
-    pub(super) fn announce_routes(&mut self) {
-        self.routing.serial += 1;
-        self.effects.push(Effect::Routes(self.routing.serial, self.routing.routes.clone()));
-    }
-
-    pub(super) fn on_routed(&mut self, serial: u64) {
-        self.routing.unconfirmed.retain(|_, changed| *changed > serial);
-        for Key { namespace, name } in std::mem::take(&mut self.routing.held) {
-            self.touch(&namespace, vec![name]);
+        if !is_in_list {
+            self.announce(cache, out);
         }
     }
+
+    /// Announces the routes, unless they are not known just now. Whatever ends that announces them.
+    pub fn announce(&mut self, cache: &Cache, out: &mut Outbox) {
+        let Some(has_kruise) = self.has_kruise else { return };
+        if self.is_withdrawn || !cache.watches.is_listed(BUDGETS) {
+            return;
+        }
+        self.serial += 1;
+        let announcement = Announcement { serial: self.serial, routes: self.routes.clone(), has_kruise };
+        out.emit(Effect::Routes(Some(announcement)));
+    }
+
+    /// Withdraws the routes while the watch of budgets is stale. A replica can win the lease in that
+    /// state, and its old routes would take away the entries of the budgets that it has not seen.
+    pub fn check_freshness(&mut self, cache: &Cache, out: &mut Outbox) {
+        let Some(proven) = cache.watches.proven(BUDGETS) else { return };
+        let stale_at = proven + cache.watches.config.stale_after;
+        let is_stale = out.now.steady >= stale_at;
+        if !is_stale {
+            out.timers.by(Timer::RoutesStale, stale_at);
+        }
+        if is_stale == self.is_withdrawn {
+            return;
+        }
+        self.is_withdrawn = is_stale;
+        if is_stale {
+            out.emit(Effect::Routes(None));
+        } else {
+            self.announce(cache, out);
+        }
+    }
+
+    pub fn on_stored(&mut self, serial: u64, out: &mut Outbox) {
+        let loaded = out.now.steady + LOAD_TIME;
+        self.loading.push_back((serial, loaded));
+        out.timers.by(Timer::RoutesLoaded, loaded);
+    }
+
+    /// Lets the statuses be written whose entries the API servers have had time to load.
+    pub fn on_loaded(&mut self, out: &mut Outbox) {
+        while let Some((serial, _)) = self.loading.pop_front_if(|(_, loaded)| *loaded <= out.now.steady) {
+            self.unconfirmed.retain(|_, first| *first > serial);
+        }
+        if let Some((_, loaded)) = self.loading.front() {
+            out.timers.by(Timer::RoutesLoaded, *loaded);
+        }
+        for Key { namespace, name } in std::mem::take(&mut self.held) {
+            out.recount(&namespace, vec![name]);
+        }
+    }
+
+    pub fn look_for_kruise(&self, out: &mut Outbox) {
+        out.call(Call::Discover(KRUISE), Purpose::Kruise);
+    }
+
+    /// Without OpenKruise, no update of a pod's status needs a review. While that is unknown, one may.
+    pub fn on_kruise(&mut self, found: Result<bool, String>, cache: &Cache, out: &mut Outbox) {
+        let has_kruise = found.ok().or(self.has_kruise).unwrap_or(true);
+        if self.has_kruise.replace(has_kruise) != Some(has_kruise) {
+            self.announce(cache, out);
+        }
+        out.timers.by(Timer::Kruise, out.now.steady + KRUISE_RECHECK);
+    }
+}
+
+/// Whether requests are held to the budget as it now is, which is what its status vouches for.
+pub fn binds(budget: &Budget) -> bool {
+    let has_its_mode = |mode: &String| mode == budget.settings.mode();
+    budget.counted().is_some_and(|status| status.mode.as_ref().is_none_or(has_its_mode))
 }

@@ -1,32 +1,24 @@
-//! A replica's timers. Its driver keeps only the earliest, so an idle budget costs none.
+//! A machine's timers. The driver keeps only the earliest, so an idle budget costs no task.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use super::io::RequestId;
-use crate::runtime::meta::Key;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Timer {
-    Request(RequestId),
-    Budget(Key),
-    Lookups(String),
-    EvictionReads,
+pub struct Timers<T> {
+    times: BTreeMap<T, Duration>,
+    queue: BTreeSet<(Duration, T)>,
 }
 
-#[derive(Default)]
-pub struct Timers {
-    times: BTreeMap<Timer, Duration>,
-    queue: BTreeSet<(Duration, Timer)>,
-    /// The time for which the driver's timer is set.
-    armed: Option<Duration>,
+impl<T> Default for Timers<T> {
+    fn default() -> Self {
+        Self { times: BTreeMap::new(), queue: BTreeSet::new() }
+    }
 }
 
-impl Timers {
-    /// Makes `timer` fire at `time`, unless it is going to before then.
-    pub fn by(&mut self, timer: Timer, time: Duration) {
+impl<T: Clone + Ord> Timers<T> {
+    /// Makes `timer` fire at `time`, unless it is already set to fire before then.
+    pub fn by(&mut self, timer: T, time: Duration) {
         if self.times.get(&timer).is_none_or(|set| time < *set) {
             self.cancel(timer.clone());
             self.times.insert(timer.clone(), time);
@@ -34,25 +26,27 @@ impl Timers {
         }
     }
 
-    pub fn cancel(&mut self, timer: Timer) {
+    pub fn cancel(&mut self, timer: T) {
         if let Some(time) = self.times.remove(&timer) {
             self.queue.remove(&(time, timer));
         }
     }
 
-    pub fn take_due(&mut self, now: Duration) -> Vec<Timer> {
-        self.armed = None;
-        let mut due = Vec::new();
-        while self.queue.first().is_some_and(|(time, _)| *time <= now) {
-            due.extend(self.queue.pop_first().map(|(_, timer)| timer));
-        }
-        due.iter().for_each(|timer| _ = self.times.remove(timer));
-        due
+    /// The time of the earliest timer.
+    pub fn due(&self) -> Option<Duration> {
+        self.queue.first().map(|(time, _)| *time)
     }
 
-    /// The time to set the driver's timer for, if it would fire too late.
-    pub fn rearm(&mut self) -> Option<Duration> {
-        let (first, _) = self.queue.first()?;
-        self.armed.is_none_or(|armed| *first < armed).then(|| *self.armed.insert(*first))
+    /// Removes and returns up to `most` of the timers that are due, the earliest first.
+    pub fn take_due(&mut self, now: Duration, most: usize) -> Vec<T> {
+        let mut due = Vec::new();
+        while due.len() < most
+            && self.due().is_some_and(|time| time <= now)
+            && let Some((_, timer)) = self.queue.pop_first()
+        {
+            self.times.remove(&timer);
+            due.push(timer);
+        }
+        due
     }
 }

@@ -1,17 +1,14 @@
-//! Takes watch events into the index, and keeps track of how far each watch can be believed.
+//! How far each watch can be believed, and what else holds for every namespace.
 //!
 //! Order matters. Budgets are listed before pods, at start-up and after every gap, so that a
 //! reservation which is missing from a status has already shown in its pod.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use super::{
-    Config, Replica, budget_at,
-    io::{Effect, Event, Object},
-};
+use super::{Config, io::Effect, outbox::Outbox};
 use crate::{
     budgets::{
-        api::{BUDGETS, OwnerName, PodUnavailableBudget, route::Route},
+        api::BUDGETS,
         count::view::{Now, View},
         index::{
             Nodes,
@@ -28,29 +25,34 @@ use crate::{
     },
 };
 
-/// What holds for every namespace.
+/// A forbidden write to a pod is remembered for this long. While a request waits, the remedies try
+/// again sooner. Without one nothing is tried, so the denial has to end by itself.
+const DENIAL_LASTS: Duration = Duration::from_secs(60);
+
 pub struct Watches {
     pub config: Config,
     pub leader: bool,
-    pub has_remedies: bool,
-    /// Those that have been started.
+    /// The watches that have been started.
     watches: Vec<Watch>,
-    /// The `resourceVersion` up to which the pod cache is whole.
-    position: u64,
+    /// The `resourceVersion` up to which the pod cache has every change.
+    pub position: u64,
     /// Versions of a budget's status were missed, and with them perhaps a reservation that came and
     /// went. Nothing is decided until the pods have been listed again.
-    pods_outdated: bool,
-    /// A resource that budgets are counted from, and that is not whole.
+    pub pods_outdated: bool,
+    /// A resource that budgets are counted from, and whose list has not ended.
     listing: Option<&'static str>,
     nodes: Nodes,
     drains: Drains,
+    /// The namespaces in which levee may not write to pods, each with how long that is believed.
+    denied: BTreeMap<String, Duration>,
 }
 
 struct Watch {
     kind: Kind,
+    /// The list that is under way.
     listing: Option<Relist>,
-    /// A list has ended.
-    listed: bool,
+    /// Some list has ended.
+    was_listed: bool,
     proven: Option<Duration>,
 }
 
@@ -59,17 +61,18 @@ impl Watches {
         Self {
             config,
             leader: false,
-            has_remedies: true,
             watches: Vec::new(),
             position: 0,
             pods_outdated: false,
             listing: Some(BUDGETS.plural),
             nodes: Nodes::new(),
             drains: Drains::new(),
+            denied: BTreeMap::new(),
         }
     }
 
-    pub fn view(&self, now: Now) -> View<'_> {
+    pub fn view(&self, namespace: &str, now: Now) -> View<'_> {
+        let knows_nodes = self.was_listed(NODES);
         View {
             now,
             position: self.position,
@@ -77,50 +80,124 @@ impl Watches {
             stale: self.is_stale(now) && Safeguard::ProvenWatches.holds(),
             leader: self.leader,
             lapses: self.config.lapses,
-            nodes: self.was_listed(NODES).then_some(&self.nodes),
-            drains: self.was_listed(NODES).then_some(&self.drains),
-            has_remedies: self.has_remedies,
+            nodes: knows_nodes.then_some(&self.nodes),
+            drains: knows_nodes.then_some(&self.drains),
+            has_remedies: self.denied.get(namespace).is_none_or(|until| now.steady >= *until),
         }
     }
 
-    /// Returns whether anything that budgets look at has changed.
-    fn set_node(&mut self, name: &str, node: Option<Node>, now: Now) -> bool {
-        let (labels, drain) = (self.nodes.remove(name), self.drains.remove(name).unwrap_or_default());
-        let Some(node) = node else { return labels.is_some() };
-        let followed = if labels.is_some() { node.drain.follow(drain, now.wall) } else { node.drain };
-        let has_changed = labels.as_ref() != Some(&node.labels) || followed != drain;
-        self.drains.extend((followed != Drain::default()).then(|| (name.to_owned(), followed)));
-        self.nodes.insert(name.to_owned(), node.labels);
-        has_changed
+    /// Starts the watch of `kind`, unless it is running.
+    pub fn start(&mut self, kind: Kind, out: &mut Outbox) {
+        if self.get(kind).is_none() {
+            self.watches.push(Watch { kind, listing: None, was_listed: false, proven: None });
+            out.emit(Effect::Watch(kind));
+        }
     }
 
-    /// Begins a list with `Some`, or ends one.
-    fn set_listing(&mut self, kind: Kind, listing: Option<Relist>) {
+    /// Starts the watches whose turn comes once the list of `listed` has ended.
+    pub fn start_next(&mut self, listed: Kind, out: &mut Outbox) {
+        if listed == BUDGETS && self.pods_outdated && self.get(PODS).is_some() {
+            out.emit(Effect::Watch(PODS));
+        }
+        let before_pods = || [NAMESPACES, PDBS].into_iter().chain(WATCHED);
+        for kind in before_pods() {
+            self.start(kind, out);
+        }
+        if before_pods().all(|kind| self.was_listed(kind)) {
+            self.start(PODS, out);
+        }
+    }
+
+    pub fn begin_list(&mut self, kind: Kind) {
+        if kind == PODS && self.is_listed(BUDGETS) {
+            self.pods_outdated = false;
+        }
+        let relist = Relist::new(self.config.seed);
         if let Some(watch) = self.get_mut(kind) {
-            watch.listed |= listing.is_none();
-            watch.listing = listing;
+            watch.listing = Some(relist);
         }
-        let mut counted = [BUDGETS, PODS].into_iter().chain(WATCHED);
-        self.listing = counted.find(|kind| !self.is_whole(*kind)).map(|kind| kind.plural);
+        self.find_listing();
     }
 
-    fn is_stale(&self, now: Now) -> bool {
+    /// Notes that an event has named an object. Returns whether the event is part of a list.
+    pub fn note(&mut self, kind: Kind, key: &Key) -> bool {
+        let Some(listing) = self.get_mut(kind).and_then(|watch| watch.listing.as_mut()) else { return false };
+        listing.note(&key.namespace, &key.name);
+        true
+    }
+
+    /// What the list of `kind` that is under way has named so far.
+    pub fn named(&self, kind: Kind) -> Option<&Relist> {
+        self.get(kind)?.listing.as_ref()
+    }
+
+    pub fn end_list(&mut self, kind: Kind) {
+        if let Some(watch) = self.get_mut(kind) {
+            watch.was_listed = true;
+            watch.listing = None;
+        }
+        self.find_listing();
+    }
+
+    fn find_listing(&mut self) {
+        let mut counted = [BUDGETS, PODS].into_iter().chain(WATCHED);
+        self.listing = counted.find(|kind| !self.is_listed(*kind)).map(|kind| kind.plural);
+    }
+
+    /// Whether `kind` has been listed, and no list of it is under way.
+    pub fn is_listed(&self, kind: Kind) -> bool {
+        let has_no_list = |watch: &Watch| watch.listing.is_none() || !Safeguard::WholeList.holds();
+        self.get(kind).is_some_and(|watch| watch.was_listed && has_no_list(watch))
+    }
+
+    /// Whether any list of `kind` has ended.
+    pub fn was_listed(&self, kind: Kind) -> bool {
+        self.get(kind).is_some_and(|watch| watch.was_listed)
+    }
+
+    pub fn prove(&mut self, kind: Kind, as_of: Duration) {
+        if let Some(watch) = self.get_mut(kind) {
+            watch.proven = Some(as_of);
+        }
+    }
+
+    /// The cache has every change to `kind` that was made before this time.
+    pub fn proven(&self, kind: Kind) -> Option<Duration> {
+        self.get(kind)?.proven
+    }
+
+    /// Whether some watch has proven nothing for too long.
+    pub fn is_stale(&self, now: Now) -> bool {
         let mut proofs = self.watches.iter().filter_map(|watch| watch.proven);
         proofs.any(|proven| now.steady.saturating_sub(proven) > self.config.stale_after)
     }
 
-    pub fn is_whole(&self, kind: Kind) -> bool {
-        self.get(kind)
-            .is_some_and(|watch| watch.listed && (watch.listing.is_none() || !Safeguard::WholeList.holds()))
+    pub fn node_names(&self) -> impl Iterator<Item = &String> {
+        self.nodes.keys()
     }
 
-    pub fn was_listed(&self, kind: Kind) -> bool {
-        self.get(kind).is_some_and(|watch| watch.listed)
+    /// Stores a node, or removes it. Returns whether anything that budgets look at has changed.
+    pub fn set_node(&mut self, name: &str, node: Option<Node>, now: Now) -> bool {
+        let old_labels = self.nodes.remove(name);
+        let old_drain = self.drains.remove(name).unwrap_or_default();
+        let Some(node) = node else { return old_labels.is_some() };
+        let drain = if old_labels.is_some() { node.drain.follow(old_drain, now.wall) } else { node.drain };
+        let has_changed = old_labels.as_ref() != Some(&node.labels) || drain != old_drain;
+        if drain != Drain::default() {
+            self.drains.insert(name.to_owned(), drain);
+        }
+        self.nodes.insert(name.to_owned(), node.labels);
+        has_changed
     }
 
-    /// The pod cache has every change that was made before this time.
-    pub fn pods_as_of(&self) -> Duration {
-        self.get(PODS).and_then(|watch| watch.proven).unwrap_or_default()
+    /// Takes in what the last write to a pod of `namespace` showed.
+    pub fn set_may_write_pods(&mut self, namespace: &str, may: bool, now: Now) {
+        if may {
+            self.denied.remove(namespace);
+        } else {
+            self.denied.retain(|_, until| now.steady < *until);
+            self.denied.insert(namespace.to_owned(), now.steady + DENIAL_LASTS);
+        }
     }
 
     fn get(&self, kind: Kind) -> Option<&Watch> {
@@ -129,216 +206,5 @@ impl Watches {
 
     fn get_mut(&mut self, kind: Kind) -> Option<&mut Watch> {
         self.watches.iter_mut().find(|watch| watch.kind.plural == kind.plural)
-    }
-}
-
-impl Replica {
-    /// Whether `kind` has been listed, and no list of it is under way.
-    pub fn is_whole(&self, kind: Kind) -> bool {
-        self.watches.is_whole(kind)
-    }
-
-    pub(super) fn start(&mut self) {
-        self.watch(BUDGETS);
-    }
-
-    fn watch(&mut self, kind: Kind) {
-        if self.watches.get(kind).is_none() {
-            self.watches.watches.push(Watch { kind, listing: None, listed: false, proven: None });
-            self.effects.push(Effect::Watch(kind));
-        }
-    }
-
-    pub(super) fn on_watch(&mut self, kind: Kind, event: Event) {
-        match event {
-            Event::Listing => {
-                if kind == PODS && self.watches.is_whole(BUDGETS) {
-                    self.watches.pods_outdated = false;
-                }
-                self.watches.set_listing(kind, Some(Relist::new(self.watches.config.seed)));
-                self.eviction_reads.forget_evidence();
-            }
-            Event::Set(key, version, object) => {
-                let listed = self.watches.get_mut(kind).and_then(|watch| watch.listing.as_mut());
-                let listing = listed.map(|listed| listed.note(&key.namespace, &key.name)).is_some();
-                self.set(kind, &key, version, object, listing);
-            }
-            Event::Listed(version) => {
-                self.end_list(kind);
-                if kind == PODS {
-                    self.watches.position = version;
-                    self.effects.push(Effect::Ready);
-                }
-                self.start_next_watches(kind);
-                self.touch_everything();
-            }
-            // Without the budget API there is nothing to guard, and no reason to watch any pod.
-            Event::Absent => {
-                self.watches.set_listing(kind, Some(Relist::new(self.watches.config.seed)));
-                self.end_list(kind);
-                self.effects.extend((kind == BUDGETS).then_some(Effect::Ready));
-                self.touch_everything();
-            }
-            Event::Proven(as_of) => {
-                let was_stale = self.watches.is_stale(self.now);
-                if let Some(watch) = self.watches.get_mut(kind) {
-                    watch.proven = Some(as_of);
-                }
-                if was_stale && !self.watches.is_stale(self.now) {
-                    self.touch_everything();
-                }
-            }
-        }
-    }
-
-    /// Removes what vanished while there was no watch.
-    fn end_list(&mut self, kind: Kind) {
-        let listed = self.watches.get(kind).and_then(|watch| watch.listing.as_ref());
-        let mut vanished = Vec::new();
-        self.each_known(kind, |namespace, name| {
-            vanished.extend(
-                listed.is_none_or(|listed| listed.lacks(namespace, name)).then(|| Key::new(namespace, name)),
-            );
-        });
-        vanished.iter().for_each(|key| self.set(kind, key, 0, None, true));
-        self.watches.set_listing(kind, None);
-        if kind == BUDGETS {
-            self.announce_routes();
-        }
-    }
-
-    fn each_known(&self, kind: Kind, mut visit: impl FnMut(&str, &str)) {
-        if kind == NODES {
-            return self.watches.nodes.keys().for_each(|name| visit("", name));
-        }
-        for (name, namespace) in &self.namespaces {
-            let index = namespace.index();
-            match kind {
-                NAMESPACES => visit("", name),
-                BUDGETS => namespace.budgets().for_each(|budget| visit(name, budget.name())),
-                PODS => index.pods.iter().for_each(|pod| visit(name, &pod.name)),
-                PDBS => index.pdbs.keys().for_each(|pdb| visit(name, pdb)),
-                _ => {
-                    index.owners.watched().keys().filter(|w| w.is_a(kind)).for_each(|w| visit(name, &w.name))
-                }
-            }
-        }
-    }
-
-    fn start_next_watches(&mut self, listed: Kind) {
-        if listed == BUDGETS && self.watches.pods_outdated && self.watches.get(PODS).is_some() {
-            self.effects.push(Effect::Watch(PODS));
-        }
-        let before_pods = || [NAMESPACES, PDBS].into_iter().chain(WATCHED);
-        before_pods().for_each(|kind| self.watch(kind));
-        if before_pods().all(|kind| self.watches.was_listed(kind)) {
-            self.watch(PODS);
-        }
-    }
-
-    fn set(&mut self, kind: Kind, key: &Key, version: u64, object: Option<Object>, listing: bool) {
-        let Key { namespace, name } = key;
-        let touched = match (object, kind) {
-            (Some(Object::Budget(budget)), _) => {
-                return self.set_budget(key, version, Some(*budget), listing);
-            }
-            (None, BUDGETS) => return self.set_budget(key, version, None, listing),
-            (object, PODS) => {
-                let pod = if let Some(Object::Pod(pod)) = object { Some(pod) } else { None };
-                let touched = self.change(namespace, |namespace| namespace.set_pod(name, pod));
-                if !listing {
-                    self.watches.position = version;
-                    self.on_pod_event(key, version);
-                }
-                touched
-            }
-            (object, NODES) => {
-                let node = if let Some(Object::Node(node)) = object { Some(node) } else { None };
-                if self.watches.set_node(name, node, self.now) && !listing {
-                    self.touch_chosen(|budget| budget.settings.topology_key.is_some());
-                }
-                return;
-            }
-            (object, NAMESPACES) => self.change(name, |namespace| {
-                let (terminating, labels) = match object {
-                    Some(Object::Namespace { terminating, labels }) => (terminating, labels),
-                    _ => Default::default(),
-                };
-                namespace.set_terminating(terminating);
-                namespace.set_labels(labels);
-                Vec::new()
-            }),
-            (object, PDBS) => self.change(namespace, |namespace| {
-                match object {
-                    Some(Object::Pdb(pdb)) => namespace.pdbs_mut().insert(name.clone(), pdb),
-                    _ => namespace.pdbs_mut().remove(name),
-                };
-                Vec::new()
-            }),
-            (object, _) => {
-                let workload =
-                    if let Some(Object::Workload(workload)) = object { Some(workload) } else { None };
-                self.change(namespace, |namespace| {
-                    namespace.set_workload(&OwnerName::of(kind, name), workload)
-                })
-            }
-        };
-        if !listing {
-            self.touch(namespace, touched);
-        }
-    }
-
-    /// Also takes in the reply to a write, as the watch would.
-    pub(super) fn set_budget(
-        &mut self,
-        key: &Key,
-        version: u64,
-        object: Option<PodUnavailableBudget>,
-        listing: bool,
-    ) {
-        let known = budget_at(&self.namespaces, key);
-        if let Some((known, object)) = known.zip(object.as_ref())
-            && known.metadata.uid == object.metadata.uid
-            && match listing {
-                // A restore from a backup can take the version back, or give an old number a new meaning.
-                true => {
-                    known.version == version
-                        && known.stored == object.status
-                        && known.metadata.generation == object.metadata.generation
-                }
-                // The reply to a write comes before its echo.
-                false => known.version >= version,
-            }
-        {
-            return;
-        }
-        let (route, now) = (Route::of(known.map(|known| &known.settings)), self.now);
-        self.watches.pods_outdated |= listing && Safeguard::ListAfterGap.holds();
-        let touched = self.change(&key.namespace, |namespace| match object {
-            Some(object) => namespace.set_budget(object, now),
-            None => namespace.remove_budget(&key.name),
-        });
-
-        if listing
-            && let Some(budget) =
-                self.namespaces.get_mut(&key.namespace).and_then(|n| n.budget_mut(&key.name))
-        {
-            budget.ledger.disturb();
-        }
-
-        let settings = budget_at(&self.namespaces, key).map(|budget| &budget.settings);
-        let wants_nodes = settings.is_some_and(|settings| settings.needs_nodes());
-        let new_route = Route::of(settings);
-        if route != new_route
-            && self.reroute(&key.namespace, new_route.filter(|_| route.is_none()))
-            && !listing
-        {
-            self.announce_routes();
-        }
-        if wants_nodes {
-            self.watch(NODES);
-        }
-        self.on_budget_version(key);
-        self.touch(&key.namespace, touched);
     }
 }

@@ -1,26 +1,38 @@
 //! Writes each budget's status. The requests that wait on one budget share one conditional write,
 //! and the leader's upkeep of the counts rides along with them or is written when they pause.
 
+mod batch;
 mod own;
 mod tallies;
+mod turns;
 mod upkeep;
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
-use self::{own::OwnEntries, tallies::Tallies, upkeep::Upkeep};
-use super::{
-    Purpose, Replica, budget_at,
-    gates::GateCalls,
-    io::{Call, Effect, RequestId, WriteError},
-    rechecks::Recheck,
-    requests::State,
-    timers::Timer,
+pub use self::tallies::tally_of;
+use self::{
+    batch::{Batch, Reserving},
+    own::OwnEntries,
+    tallies::Tallies,
     turns::Turns,
+    upkeep::Upkeep,
+};
+use super::{
+    DUE_PER_STEP,
+    cache::Cache,
+    io::{Call, Effect, RequestId, WriteError},
+    outbox::{Message, Outbox, Purpose, RECOUNT_DELAY, Timer},
+    requests::{Recheck, Requests, Reserved},
+    routing::Routing,
+    throttle::{Place, Throttle},
 };
 use crate::{
     budgets::{
-        api::{PodUnavailableBudget, Status},
-        checks::{Pass, gang::GangCheck, refusal::Refusal, weigh},
+        api::{PodUnavailableBudget, RefusalTally, Status},
+        checks::refusal::Refusal,
         count::Count,
     },
     runtime::meta::{Key, version_number},
@@ -31,18 +43,35 @@ use crate::{
 const CATCH_UP: Duration = Duration::from_secs(1);
 /// Entries that another budget holds end without this one hearing of it, so it looks this often.
 const INHERITED_RECHECK: Duration = Duration::from_millis(500);
+/// The most status writes in flight that no request waits for.
+const UPKEEP_WRITES: usize = 8;
 
+pub struct Writers {
+    by_budget: BTreeMap<Key, Box<Writer>>,
+    /// The names of the budgets whose upkeep waits for a place.
+    upkeep: Throttle<String>,
+}
+
+/// The other parts of the replica, as far as a write depends on them.
+pub struct Neighbours<'a> {
+    pub cache: &'a mut Cache,
+    pub requests: &'a Requests,
+    pub routing: &'a mut Routing,
+    pub out: &'a mut Outbox,
+}
+
+/// The writer of one budget.
 #[derive(Default)]
-pub struct Writer {
+struct Writer {
     uid: String,
     queue: VecDeque<RequestId>,
     phase: Phase,
     turns: Turns,
+    /// How long the last write took.
     last_write: Duration,
     own: OwnEntries,
     upkeep: Upkeep,
-    pub tallies: Tallies,
-    pub gate_calls: GateCalls,
+    tallies: Tallies,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -64,269 +93,376 @@ enum Phase {
 pub struct Write {
     budget: Key,
     uid: String,
-    /// The one that it is conditional on.
+    /// The version that the write is conditional on.
     version: u64,
     sent: Duration,
-    /// The requests that wait for it, each with the ID of its entry.
-    batch: Vec<(RequestId, u64)>,
+    batch: Vec<Reserving>,
+    /// Set for upkeep, which no request waits for.
+    place: Option<Place>,
 }
 
-/// What a writer makes of its queue.
-#[derive(Default)]
-struct Plan {
-    batch: Vec<(RequestId, u64)>,
-    refused: Vec<(RequestId, Refusal)>,
-    status: Option<Status>,
+/// A stored entry that a request would rely on. It is kept until the request sends a [`Release`].
+pub struct Hold {
+    pub budget: Key,
+    pub entry: u64,
+    /// When the entry's write was sent. `None` in a budget that does not hold the request.
+    pub sent: Option<Duration>,
+    pub recheck: Option<Recheck>,
+    /// The entry is beyond the budget's limit, because the pod's deadline has passed.
+    pub is_forced: bool,
 }
 
-impl Replica {
-    pub(super) fn enqueue(&mut self, key: Key, id: RequestId) {
-        self.match_writer(&key);
-        if !self.reuse_entry(&key, id) {
-            self.writers.entry(key.clone()).and_modify(|writer| writer.queue.push_back(id));
-            self.flush(&key);
+pub struct Release {
+    pub budget: Key,
+    pub entry: u64,
+    /// A request was admitted on the entry, or may have been.
+    pub relied_on: bool,
+}
+
+impl Writers {
+    pub fn new() -> Self {
+        Self { by_budget: BTreeMap::new(), upkeep: Throttle::new(UPKEEP_WRITES) }
+    }
+
+    /// Takes on a request that needs a reservation in a budget.
+    pub fn enqueue(
+        &mut self,
+        key: &Key,
+        id: RequestId,
+        requests: &Requests,
+        cache: &Cache,
+        out: &mut Outbox,
+    ) {
+        self.match_writer(key, cache, out);
+        let (Some(writer), Some(budget)) = (self.by_budget.get_mut(key), cache.budget(key)) else { return };
+        let Some(claim) = requests.claim(id, &writer.uid) else { return };
+        let view = cache.watches.view(&key.namespace, out.now);
+        if let Some(entry) = writer.own.reusable_for(&claim, budget, &view) {
+            writer.own.hold(entry);
+            let reserving =
+                Reserving { request: id, entry, audit: claim.audit, recheck: None, is_forced: false };
+            writer.hand_over(key, reserving, out);
+        } else {
+            writer.queue.push_back(id);
+            out.send(Message::Flush(key.clone()));
         }
     }
 
     /// Gives a budget a writer of its own, and hands back the requests that waited on one that is gone.
-    fn match_writer(&mut self, key: &Key) {
-        let budget = budget_at(&self.namespaces, key);
-        let uid = budget.filter(|budget| !budget.deleted).map(|budget| &budget.metadata.uid);
-        if self.writers.get(key).map(|writer| &writer.uid) == uid {
+    fn match_writer(&mut self, key: &Key, cache: &Cache, out: &mut Outbox) {
+        let uid = cache.budget(key).filter(|budget| !budget.deleted).map(|budget| &budget.metadata.uid);
+        if self.by_budget.get(key).map(|writer| &writer.uid) == uid {
             return;
         }
-        let old = match uid {
-            Some(uid) => {
-                self.writers.insert(key.clone(), Box::new(Writer { uid: uid.clone(), ..Writer::default() }))
-            }
-            None => self.writers.remove(key),
-        };
-        old.into_iter().for_each(|old| self.hand_back(&old.uid, old.queue));
+        if let Some(old) = self.by_budget.remove(key) {
+            refuse(old.queue, &old.uid, &budget_removed(), out);
+        }
+        if let Some(uid) = uid {
+            self.by_budget.insert(key.clone(), Box::new(Writer { uid: uid.clone(), ..Writer::default() }));
+        }
     }
 
-    fn hand_back(&mut self, uid: &str, requests: impl IntoIterator<Item = RequestId>) {
-        let gone = Refusal::behind("the budget has just been removed");
-        requests.into_iter().for_each(|id| self.on_reserved(id, uid, Err(gone.clone())));
-    }
-
-    /// A new version of the budget has arrived, or it is gone.
-    pub(super) fn on_budget_version(&mut self, key: &Key) {
-        self.match_writer(key);
-        if let Some(Writer { phase: Phase::CatchingUp { .. } | Phase::Pausing { .. }, .. }) =
-            self.writers.get(key).map(Box::as_ref)
+    /// The watch has delivered a new version of a budget, or its deletion.
+    pub fn on_version(&mut self, key: &Key, cache: &Cache, out: &mut Outbox) {
+        self.match_writer(key, cache, out);
+        if let Some(writer) = self.by_budget.get_mut(key)
+            && matches!(writer.phase, Phase::CatchingUp { .. } | Phase::Pausing { .. })
         {
-            self.pass_turn(key);
+            writer.pass_turn(key, out);
         }
     }
 
-    /// Another replica has written, which shortens this one's pause.
-    fn pass_turn(&mut self, key: &Key) {
-        let Some(writer) = self.writers.get_mut(key) else { return };
-        writer.turns.another_wrote();
-        let until = self.now.steady + writer.turns.pause(writer.last_write, self.random.f64());
-        writer.phase = Phase::Pausing { until };
-        self.timers.by(Timer::Budget(key.clone()), until);
-    }
-
-    /// Does what is due for one budget: reads for its old reservations, and its next write.
-    pub(super) fn reconcile(&mut self, key: &Key) {
-        let view = self.watches.view(self.now);
-        if let Some(namespace) = self.namespaces.get_mut(&key.namespace) {
-            namespace.refresh(&key.name, &view);
+    pub fn count_refusal(&mut self, key: &Key, tally: RefusalTally, out: &mut Outbox) {
+        if let Some(writer) = self.by_budget.get_mut(key) {
+            writer.tallies.count(tally);
+            out.timers.by(Timer::Budget(key.clone()), out.now.steady + RECOUNT_DELAY);
         }
-        self.settle(key);
-        self.flush(key);
-        // A deleted budget's last entry may have been all that was left of its namespace.
-        self.change(&key.namespace, |_| Vec::new());
     }
 
-    /// Writes the status, if it is this writer's turn and there is anything to write.
-    fn flush(&mut self, key: &Key) {
-        let Some(writer) = self.writers.get_mut(key) else { return };
-        match writer.phase {
-            Phase::Writing => return,
-            Phase::Pausing { .. } if writer.turns.is_due(writer.queue.len()) => {}
-            Phase::CatchingUp { until } | Phase::Pausing { until } if self.now.steady < until => {
-                return self.timers.by(Timer::Budget(key.clone()), until);
+    /// A request no longer holds an entry. If nobody has been admitted on it or can be, it is dropped.
+    pub fn release(&mut self, release: &Release, cache: &mut Cache, out: &mut Outbox) {
+        let Release { budget: key, entry: id, relied_on } = release;
+        let Some(writer) = self.by_budget.get_mut(key) else { return };
+        if !writer.own.release(*id, *relied_on) {
+            return;
+        }
+        let Some(budget) = cache.budget_mut(key) else { return };
+        for (reservation, entry) in &mut budget.ledger.entries {
+            if reservation.id == *id {
+                entry.released = true;
+            }
+        }
+        out.recount(&key.namespace, vec![key.name.clone()]);
+    }
+
+    /// Writes a budget's status, if it is its writer's turn and there is anything to write.
+    pub fn flush(&mut self, key: &Key, neighbours: &mut Neighbours<'_>) {
+        let Neighbours { cache, requests, routing, out } = neighbours;
+        let Some(writer) = self.by_budget.get_mut(key) else { return };
+        if !writer.takes_turn(key, out) {
+            return;
+        }
+        let Some((namespace, view)) = cache.lend(&key.namespace, out.now) else { return };
+        namespace.refresh(&key.name, &view);
+        let Some(budget) = namespace.budget(&key.name) else { return };
+        writer.own.keep_stored(&budget.ledger);
+        let mut count = Count::new(namespace, budget, view);
+        let mut batch = Batch::default();
+        for id in std::mem::take(&mut writer.queue) {
+            if let Some(claim) = requests.claim(id, &writer.uid)
+                && let Err(refusal) = batch.add(id, &claim, &mut count, &writer.own)
+            {
+                refuse([id], &writer.uid, &refusal, out);
+            }
+        }
+        for notice in writer.upkeep.notices(&count) {
+            out.emit(Effect::Notice(key.clone(), writer.uid.clone(), notice));
+        }
+        set_timers(key, &count, out);
+
+        let has_tallies = writer.has_tallies_due(key, &count, out);
+        let (mut status, mut place) = (None, None);
+        if !batch.reserving.is_empty() {
+            status = count.status();
+        } else if let Some((pending, due)) = writer.upkeep.pending(&count, has_tallies)
+            && !routing.holds_back(key, budget)
+        {
+            if out.now.steady < due {
+                out.timers.by(Timer::Budget(key.clone()), due);
+            } else if let Some(acquired) = self.upkeep.acquire(&key.namespace, out.now.steady) {
+                (status, place) = (Some(pending), Some(acquired));
+            } else if !std::mem::replace(&mut writer.upkeep.is_queued, true) {
+                self.upkeep.push_back(&key.namespace, key.name.clone());
+            }
+        }
+        if let Some(mut status) = status {
+            if has_tallies {
+                writer.tallies.send(&mut status.refusals, out.now);
+            }
+            writer.write(key, status, batch.reserving, place, cache, out);
+        }
+        read_owners(key, cache, out);
+    }
+
+    /// Goes on with the upkeep that waits, as far as there are places for it.
+    pub fn resume_upkeep(&mut self, neighbours: &mut Neighbours<'_>) {
+        for _ in 0..DUE_PER_STEP {
+            let Some((place, name)) = self.upkeep.next(neighbours.out.now.steady) else { break };
+            // The budget may have nothing to write any more. If it has, it takes the place again.
+            self.upkeep.release(&place);
+            let key = Key::new(place.namespace, name);
+            if let Some(writer) = self.by_budget.get_mut(&key) {
+                writer.upkeep.is_queued = false;
+            }
+            self.flush(&key, neighbours);
+        }
+        neighbours.out.wake_for(&self.upkeep);
+    }
+
+    pub fn on_written(
+        &mut self,
+        write: Write,
+        result: Result<Box<PodUnavailableBudget>, WriteError>,
+        cache: &mut Cache,
+        out: &mut Outbox,
+    ) {
+        if let Some(place) = &write.place {
+            self.upkeep.release(place);
+        }
+        let key = write.budget.clone();
+        match self.by_budget.get_mut(&key).filter(|writer| writer.uid == write.uid) {
+            Some(writer) => {
+                writer.tallies.wrote(matches!(result, Err(WriteError::Conflict)));
+                match result {
+                    Ok(stored) => writer.on_stored(write, *stored, cache, out),
+                    Err(WriteError::Conflict) => writer.on_conflict(&write, cache, out),
+                    Err(WriteError::Unknown(error)) => writer.on_failure(&write, &error, out),
+                }
+            }
+            None => refuse(write.requests(), &write.uid, &budget_removed(), out),
+        }
+        out.send(Message::Flush(key));
+    }
+}
+
+impl Write {
+    fn requests(&self) -> impl DoubleEndedIterator<Item = RequestId> {
+        self.batch.iter().map(|reserving| reserving.request)
+    }
+
+    /// Lets go of the entries of a write that admits nobody.
+    fn release_entries(&self, out: &mut Outbox) {
+        for Reserving { entry, .. } in &self.batch {
+            out.send(Message::Release(Release {
+                budget: self.budget.clone(),
+                entry: *entry,
+                relied_on: false,
+            }));
+        }
+    }
+}
+
+impl Writer {
+    /// Whether the writer may write now. If a pause is in the way, it sets a timer for its end.
+    fn takes_turn(&mut self, key: &Key, out: &mut Outbox) -> bool {
+        match self.phase {
+            Phase::Writing => return false,
+            Phase::Pausing { .. } if self.turns.is_due(self.queue.len()) => {}
+            Phase::CatchingUp { until } | Phase::Pausing { until } if out.now.steady < until => {
+                out.timers.by(Timer::Budget(key.clone()), until);
+                return false;
             }
             _ => {}
         }
-        writer.phase = Phase::Idle;
-        let Some(Plan { batch, refused, status }) = self.plan(key) else { return };
-        let uid = self.writers.get(key).map(|writer| writer.uid.clone()).unwrap_or_default();
-        if let Some(status) = status {
-            self.write(key, status, batch);
-        }
-        refused.into_iter().for_each(|(id, refusal)| self.on_reserved(id, &uid, Err(refusal)));
-        self.read_owners_of(key);
+        self.phase = Phase::Idle;
+        true
     }
 
-    /// Judges the queue on the latest status, one request after another.
-    fn plan(&mut self, key: &Key) -> Option<Plan> {
-        let (view, now) = (self.watches.view(self.now), self.now.steady);
-        let (writer, namespace) = (self.writers.get_mut(key)?, self.namespaces.get_mut(&key.namespace)?);
-        namespace.refresh(&key.name, &view);
-        let budget = namespace.budget(&key.name)?;
-        writer.own.keep_stored(&budget.ledger);
-        let (mut count, mut plan) = (Count::new(namespace, budget, view), Plan::default());
-        let mut added = Vec::new();
-        for id in std::mem::take(&mut writer.queue) {
-            let Some(request) = self.requests.get_mut(&id) else { continue };
-            let is_waiting = matches!(&request.state, State::Reserving { uid, .. } if *uid == writer.uid);
-            let Some(disruption) = request.disruption.as_ref().filter(|_| is_waiting) else { continue };
-            let is_forced = match weigh(&count, disruption) {
-                Ok(pass) => pass == Pass::Forced,
-                Err(refusal) => {
-                    plan.refused.push((id, refusal));
-                    continue;
-                }
-            };
-            if disruption.rests_on_unreadiness(&count)
-                && matches!(request.state, State::Reserving { audit: false, .. })
-            {
-                let recheck = GangCheck::of(&count, &disruption.pod).map_or(Recheck::Pod, Recheck::Gang);
-                request.rechecks.retain(|earlier| *earlier != recheck);
-                request.rechecks.push(recheck);
-            }
-            let others = request.consulted.iter().copied().filter(|digest| *digest != budget.digest());
-            let wanted = disruption.reservation(request.reservation, others.collect());
-            let shared = added
-                .iter()
-                .chain(writer.own.reusable(&budget.ledger, &view))
-                .find(|entry| own::serves(entry, &wanted));
-            let entry = shared.map_or(wanted.id, |shared| shared.id);
-            if shared.is_none() {
-                added.push(count.reserve(&disruption.pod, wanted));
-            }
-            request.forced.remove(&key.name);
-            if is_forced && count.forced.is_none() {
-                count.force(&disruption.pod);
-                request.forced.extend((!budget.settings.audit).then(|| key.name.clone()));
-            }
-            plan.batch.push((id, entry));
-        }
-
-        let notices = writer.upkeep.notices(&count).into_iter();
-        self.effects.extend(notices.map(|notice| Effect::Notice(key.clone(), writer.uid.clone(), notice)));
-        let inherited = count.held.iter().any(|held| held.inherited).then_some(now + INHERITED_RECHECK);
-        let expires = budget.sizing.expires.filter(|expires| now < *expires);
-        let forced = count.forced.as_ref().map(|_| now + count.forced_for());
-        let mut next = Vec::from_iter(
-            inherited
-                .into_iter()
-                .chain(expires)
-                .chain(forced)
-                .chain(count.settles_in().map(|left| now + left)),
-        );
-        let tallies_due = writer.tallies.due(&count);
-        let has_tallies = tallies_due.is_some_and(|due| due <= now);
-        next.extend(tallies_due.filter(|_| !has_tallies));
-        if !plan.batch.is_empty() {
-            plan.status = count.status();
-        } else if let Some((status, due)) = writer.upkeep.pending(&count, has_tallies)
-            && !self.routing.holds_back(key, budget)
-        {
-            if now < due {
-                next.push(due);
-            } else if self.upkeep.acquire() {
-                plan.status = Some(status);
-            } else if !std::mem::replace(&mut writer.upkeep.is_queued, true) {
-                self.upkeep.waiting.push_back(key.clone());
-            }
-        }
-        if let Some(status) = plan.status.as_mut().filter(|_| has_tallies) {
-            writer.tallies.send(&mut status.refusals, view.now);
-        }
-        next.into_iter().for_each(|time| self.timers.by(Timer::Budget(key.clone()), time));
-        Some(plan)
+    /// Another replica has written, which shortens this one's pause.
+    fn pass_turn(&mut self, key: &Key, out: &mut Outbox) {
+        self.turns.another_wrote();
+        let until = out.now.steady + self.turns.pause(self.last_write, out.random.f64());
+        self.phase = Phase::Pausing { until };
+        out.timers.by(Timer::Budget(key.clone()), until);
     }
 
-    /// Starts the lookups that a budget's count is waiting for, and renews those that have expired.
-    fn read_owners_of(&mut self, key: &Key) {
-        let namespace =
-            self.namespaces.get(&key.namespace).filter(|_| self.watches.view(self.now).listing.is_none());
-        let mut unread = namespace.map(|namespace| namespace.unread_owners(&key.name)).unwrap_or_default();
-        let budget = namespace.and_then(|namespace| namespace.budget(&key.name));
-        let consulted = || budget.into_iter().flat_map(|budget| budget.consulted());
-        unread.extend(self.lookups.expired(&key.namespace, self.now.steady, consulted));
-        unread.into_iter().for_each(|owner| self.look_up_now(key.namespace.clone(), owner));
+    /// Whether the summary of refusals is due to be written. If it will be later, it sets a timer.
+    fn has_tallies_due(&self, key: &Key, count: &Count<'_>, out: &mut Outbox) -> bool {
+        let Some(due) = self.tallies.due(count) else { return false };
+        if out.now.steady < due {
+            out.timers.by(Timer::Budget(key.clone()), due);
+        }
+        due <= out.now.steady
     }
 
-    fn write(&mut self, key: &Key, status: Status, batch: Vec<(RequestId, u64)>) {
-        let budget =
-            self.namespaces.get_mut(&key.namespace).and_then(|namespace| namespace.budget_mut(&key.name));
-        let Some((budget, writer)) = budget.zip(self.writers.get_mut(key)) else { return };
-        writer.phase = Phase::Writing;
-        batch.iter().for_each(|(_, entry)| writer.own.hold(*entry));
+    fn write(
+        &mut self,
+        key: &Key,
+        status: Status,
+        batch: Vec<Reserving>,
+        place: Option<Place>,
+        cache: &mut Cache,
+        out: &mut Outbox,
+    ) {
+        let Some(budget) = cache.budget_mut(key) else { return };
+        self.phase = Phase::Writing;
+        for reserving in &batch {
+            self.own.hold(reserving.entry);
+        }
+        self.upkeep.sends(&status);
         budget.written_sizes.clone_from(&status.remembered_sizes);
-        let (uid, version, metadata) = (writer.uid.clone(), budget.version, budget.metadata.clone());
-        let write = Write { budget: key.clone(), uid, version, sent: self.now.steady, batch };
-        let call = Call::WriteStatus { namespace: key.namespace.clone(), metadata, status: Box::new(status) };
-        self.call(call, Purpose::Write(write));
+        let call = Call::WriteStatus {
+            namespace: key.namespace.clone(),
+            metadata: budget.metadata.clone(),
+            status: Box::new(status),
+        };
+        let (uid, version, sent) = (self.uid.clone(), budget.version, out.now.steady);
+        out.call(call, Purpose::Write(Write { budget: key.clone(), uid, version, sent, batch, place }));
     }
 
-    pub(super) fn on_written(&mut self, write: Write, result: Result<Box<PodUnavailableBudget>, WriteError>) {
-        let Write { budget: key, uid, version, sent, batch } = write;
-        if batch.is_empty() {
-            self.upkeep.release();
+    fn on_stored(&mut self, write: Write, stored: PodUnavailableBudget, cache: &mut Cache, out: &mut Outbox) {
+        let Write { budget: key, version, sent, batch, .. } = write;
+        let written = version_number(&stored.metadata.resource_version);
+        self.last_write = out.now.steady - sent;
+        self.turns.wrote();
+        self.upkeep.wrote(Some(written));
+        // The reply to a conditional write is the very next version, so taking it in skips none.
+        if written > version && cache.budget(&key).is_some_and(|budget| budget.version == version) {
+            cache.on_own_write(&key, stored, out);
         }
-        let requests = || batch.iter().map(|(id, _)| *id);
-        let budget = budget_at(&self.namespaces, &key);
-        let is_current = budget.is_some_and(|budget| budget.version == version);
-        let now = self.now.steady;
-        let mut writer = self.writers.get_mut(&key).filter(|writer| writer.uid == uid);
-        writer
-            .iter_mut()
-            .for_each(|writer| writer.tallies.wrote(matches!(result, Err(WriteError::Conflict))));
-        match (writer, result) {
-            (None, _) => self.hand_back(&uid, requests()),
-            (Some(writer), Ok(stored)) => {
-                let written = version_number(&stored.metadata.resource_version);
-                writer.last_write = now - sent;
-                writer.turns.wrote();
-                writer.upkeep.wrote(Some(written));
-                batch.iter().for_each(|(_, entry)| writer.own.stored(*entry, sent));
-                let pause = writer.turns.pause(writer.last_write, self.random.f64());
-                // The reply to a conditional write is the very next version, so taking it in skips none.
-                if is_current {
-                    self.set_budget(&key, written, Some(*stored), false);
-                }
-                let budget = self.namespaces.get_mut(&key.namespace).and_then(|it| it.budget_mut(&key.name));
-                let entries = batch.iter().map(|(_, entry)| *entry).collect();
-                budget.into_iter().for_each(|budget| budget.ledger.date(&entries, sent));
-                self.end_write(
-                    &key,
-                    if batch.len() > 1 { Phase::Pausing { until: now + pause } } else { Phase::Idle },
-                );
-                batch.iter().for_each(|(id, entry)| self.hand_over(&key, &uid, *id, *entry));
-            }
-            (Some(writer), Err(WriteError::Conflict)) => {
-                writer.last_write = now - sent;
-                requests().rev().for_each(|id| writer.queue.push_front(id));
-                writer.phase = Phase::CatchingUp { until: now + CATCH_UP };
-                batch.iter().for_each(|(_, entry)| self.let_go(&key, *entry, false));
-                if !is_current {
-                    self.pass_turn(&key);
-                }
-            }
-            // If the write has happened, the watch will show its entries, and they will lapse.
-            (Some(writer), Err(WriteError::Unknown(error))) => {
-                writer.upkeep.wrote(None);
-                writer.phase = Phase::Idle;
-                batch.iter().for_each(|(_, entry)| self.let_go(&key, *entry, false));
-                let refusal =
-                    Refusal::trouble(format!("it could not record the disruption ({error})")).by(&key.name);
-                requests().for_each(|id| self.on_reserved(id, &uid, Err(refusal.clone())));
-            }
+        if let Some(budget) = cache.budget_mut(&key) {
+            budget.ledger.date(&batch.iter().map(|reserving| reserving.entry).collect(), sent);
         }
-        self.flush(&key);
-        while let Some(waiting) = self.upkeep.next() {
-            self.writers.entry(waiting.clone()).and_modify(|writer| writer.upkeep.is_queued = false);
-            self.flush(&waiting);
+        self.phase = if batch.len() > 1 {
+            Phase::Pausing { until: out.now.steady + self.turns.pause(self.last_write, out.random.f64()) }
+        } else {
+            Phase::Idle
+        };
+        for reserving in batch {
+            self.own.stored(reserving.entry, sent);
+            self.hand_over(&key, reserving, out);
         }
     }
 
-    fn end_write(&mut self, key: &Key, next: Phase) {
-        self.writers.entry(key.clone()).and_modify(|writer| writer.phase = next);
+    /// The batch is judged again, on the version that won.
+    fn on_conflict(&mut self, write: &Write, cache: &Cache, out: &mut Outbox) {
+        self.last_write = out.now.steady - write.sent;
+        for id in write.requests().rev() {
+            self.queue.push_front(id);
+        }
+        write.release_entries(out);
+        self.phase = Phase::CatchingUp { until: out.now.steady + CATCH_UP };
+        if cache.budget(&write.budget).is_none_or(|budget| budget.version != write.version) {
+            self.pass_turn(&write.budget, out);
+        }
+    }
+
+    /// A write whose outcome is unknown admits nobody. If it has happened, the watch will show its
+    /// entries, and they will lapse.
+    fn on_failure(&mut self, write: &Write, error: &str, out: &mut Outbox) {
+        self.upkeep.wrote(None);
+        self.phase = Phase::Idle;
+        write.release_entries(out);
+        let refusal = Refusal::trouble(format!("it could not record the disruption ({error})"));
+        refuse(write.requests(), &self.uid, &refusal.by(&write.budget.name), out);
+    }
+
+    /// Tells a request that the entry which is held for it is stored.
+    fn hand_over(&self, key: &Key, reserving: Reserving, out: &mut Outbox) {
+        let Reserving { request, entry, audit, recheck, is_forced } = reserving;
+        let sent = if audit { None } else { Some(self.own.sent(entry).unwrap_or_default()) };
+        let hold = Hold { budget: key.clone(), entry, sent, recheck, is_forced };
+        out.send(Message::Reserved(
+            request,
+            Box::new(Reserved { budget_uid: self.uid.clone(), result: Ok(hold) }),
+        ));
+    }
+}
+
+fn budget_removed() -> Refusal {
+    Refusal::behind("the budget has just been removed")
+}
+
+/// Hands requests back without a reservation in the budget with this UID.
+fn refuse(requests: impl IntoIterator<Item = RequestId>, uid: &str, refusal: &Refusal, out: &mut Outbox) {
+    for id in requests {
+        let reserved = Reserved { budget_uid: uid.to_owned(), result: Err(refusal.clone()) };
+        out.send(Message::Reserved(id, Box::new(reserved)));
+    }
+}
+
+/// Has the budget counted again when its count may change though no event comes.
+fn set_timers(key: &Key, count: &Count<'_>, out: &mut Outbox) {
+    let now = out.now.steady;
+    let mut recount_at = |time| out.timers.by(Timer::Budget(key.clone()), time);
+    if count.held.iter().any(|held| held.inherited) {
+        recount_at(now + INHERITED_RECHECK);
+    }
+    if let Some(expires) = count.budget.sizing.expires.filter(|expires| now < *expires) {
+        recount_at(expires);
+    }
+    if count.forced.is_some() {
+        recount_at(now + count.forced_for());
+    }
+    if let Some(left) = count.settles_in() {
+        recount_at(now + left);
+    }
+}
+
+/// Has the owners read that a budget's count is waiting for, and those whose last read has expired.
+fn read_owners(key: &Key, cache: &mut Cache, out: &Outbox) {
+    let Cache { watches, namespaces, resolver, .. } = cache;
+    let Some(namespace) = namespaces.get(&key.namespace) else { return };
+    let Some(budget) = namespace.budget(&key.name) else { return };
+    if watches.view(&key.namespace, out.now).listing.is_some() {
+        return;
+    }
+    for owner in namespace.unread_owners(&key.name) {
+        resolver.read_now(&key.namespace, owner);
+    }
+    for owner in budget.consulted() {
+        if resolver.has_expired(&key.namespace, owner, out.now.steady) {
+            resolver.read_now(&key.namespace, owner.clone());
+        }
     }
 }

@@ -10,7 +10,8 @@ use super::{
 use crate::budgets::{
     api::Operation,
     checks::{disruption::Disruption, refusal::Refusal},
-    replica::io::{Admitted, Input, Preconditions, Review, Subject},
+    machines::Input,
+    replica::io::{Admitted, Preconditions, Review, Subject},
 };
 
 pub struct Request {
@@ -79,6 +80,7 @@ impl World {
             subject,
             caller: Default::default(),
             dry_run: expected.is_some(),
+            fails_closed: true,
             deadline,
         };
         let knowledge = self.peers[peer].knowledge(self.now);

@@ -17,13 +17,13 @@ use super::{
 };
 use crate::{
     budgets::{
-        api::{BUDGETS, Metadata, Status},
+        api::{BUDGETS, Metadata, Status, policy::POLICIES},
         count::{ledger::Lapses, view::Now},
         index::{owners::Lookup, workload::Failure},
-        remedies::Remedies,
+        machines::{self, Effect, Input, Machines},
         replica::{
-            Config, Replica,
-            io::{Call, Effect, Event, Input, Object, Reply, WriteError},
+            Config,
+            io::{Call, Event, Object, Reply, WriteError},
         },
     },
     runtime::{
@@ -40,10 +40,7 @@ pub struct Change {
 }
 
 pub struct Peer {
-    pub replica: Replica,
-    pub remedies: Remedies,
-    /// When the remedies are next looked at.
-    pub remedies_at: Option<Time>,
+    pub machines: Machines,
     /// Tells what was meant for an earlier process.
     life: u32,
     pub started: Time,
@@ -85,12 +82,12 @@ impl Peer {
         let config = Config {
             lapses: Lapses { surge: Duration::from_secs(60), ..Lapses::default() },
             stale_after: Duration::from_secs(30),
+            autoscalers: Vec::new(),
+            slice: 4,
             seed: dice.u64(..),
         };
         Self {
-            replica: Replica::new(config),
-            remedies: Remedies::default(),
-            remedies_at: None,
+            machines: Machines::new(config, Default::default()),
             life: dice.u32(..),
             started: 0,
             skew: if dice.bool() { dice.i64(-60..60) } else { 0 },
@@ -175,11 +172,13 @@ impl World {
         }
         self.totals.steps += 1;
         let now = peer.now(self.now);
-        for effect in peer.replica.step(input, now) {
+        for effect in peer.machines.step(input, now) {
             match effect {
+                Effect::Watch(POLICIES) => {}
                 Effect::Watch(kind) => self.later_in_peer(index, 1..20, move |world| world.list(index, kind)),
-                Effect::Call(id, call) => self.call(index, id, call),
-                Effect::Answer(id, outcome) => self.on_answer(id, outcome),
+                Effect::Call(id, machines::Call::Replica(call)) => self.call(index, id, call),
+                Effect::Call(id, machines::Call::Remedy(_, call)) => self.call_for_remedy(index, id, call),
+                Effect::Answer(id, answer) => self.on_answer(id, answer.outcome),
                 Effect::Timer(steady) => {
                     let time = (self.peers[index].started + steady.as_nanos().div_ceil(1_000_000) as Time)
                         .max(self.now);
@@ -190,15 +189,10 @@ impl World {
                         }
                     });
                 }
-                Effect::Routes(serial, _) => self.feed(index, Input::Routed(serial)),
-                Effect::Refused(namespace, refused) if self.has_remedies => {
-                    self.peers[index].remedies.refused(&namespace, &refused.0, &refused.1, now)
-                }
-                Effect::Waiting(namespace) => self.peers[index].remedies.changed(&namespace),
+                Effect::Routes(Some(routes)) => self.feed(index, Input::Routed(routes.serial)),
                 _ => {}
             }
         }
-        self.schedule_remedies(index);
     }
 
     fn objects(&self, kind: Kind) -> Vec<(Key, u64, Option<Object>)> {
@@ -338,6 +332,8 @@ impl World {
                         .then_some(())
                         .ok_or("said no".into()),
                 ),
+                Call::ReadNode(_) => Reply::Node(Ok(None)),
+                Call::FindNodeLabel(_) | Call::Discover(_) => Reply::Exists(Ok(false)),
                 Call::ReadNamespace(_) => Reply::Terminating(Ok(false)),
                 Call::WriteStatus { metadata, status, .. } => {
                     let is_lost = world.era != era || (fails && world.dice.bool());
@@ -359,7 +355,7 @@ impl World {
                     }
                     reply => reply,
                 };
-                world.feed(peer, Input::Reply(id, reply));
+                world.feed(peer, Input::Reply(id, machines::Reply::Replica(reply)));
             });
         });
     }

@@ -5,26 +5,28 @@ use std::collections::VecDeque;
 use super::*;
 use crate::{
     budgets::{
-        api::{BUDGETS, pending::Pending},
+        api::{BUDGETS, pending::Pending, policy::POLICIES},
         count::ledger::Lapses,
         index::{
             owners::Lookup,
             workload::{Size, Workload},
         },
-        remedies::{Outcome, Remedies, Remedy},
+        machines::{self, Effect, Input, Machines},
+        remedies,
         replica::{
-            Config, Replica,
-            io::{Call, CallId, Effect, Event, Input, Object, Reply, RequestId, Review, Subject},
+            Config,
+            io::{Call, CallId, Event, Object, Reply, RequestId, Review, Subject},
         },
     },
     runtime::{discovery::PODS, meta::Key},
 };
 
 struct Stage {
-    replica: Replica,
+    machines: Machines,
     seconds: u64,
     version: u64,
     calls: VecDeque<(CallId, Call)>,
+    remedy_calls: VecDeque<(CallId, remedies::io::Call)>,
     answers: BTreeMap<RequestId, Result<(), Refusal>>,
     timer: Option<Duration>,
 }
@@ -36,10 +38,16 @@ fn ready(name: &str) -> PodObject {
 impl Stage {
     /// A replica that does not lead, with a budget of `limit` over these pods.
     fn new(limit: u32, pods: &[&str]) -> Self {
-        let config = Config { lapses: Lapses::default(), stale_after: Duration::from_secs(3600), seed: 1 };
-        let (calls, answers) = Default::default();
-        let mut stage =
-            Self { replica: Replica::new(config), seconds: 0, version: 10, calls, answers, timer: None };
+        let config = Config {
+            lapses: Lapses::default(),
+            stale_after: Duration::from_secs(3600),
+            autoscalers: Vec::new(),
+            slice: 128,
+            seed: 1,
+        };
+        let machines = Machines::new(config, Default::default());
+        let (calls, remedy_calls, answers) = Default::default();
+        let mut stage = Self { machines, seconds: 0, version: 10, calls, remedy_calls, answers, timer: None };
         stage.step(Input::Start);
         pods.iter().for_each(|name| stage.set_pod(&ready(name)));
         let budget = budget(2, &json!({"spec": {"maxUnavailable": limit}}), None);
@@ -47,29 +55,42 @@ impl Stage {
             BUDGETS,
             Event::Set(Key::new("shop", BUDGET), 2, Some(Object::Budget(Box::new(budget)))),
         ));
+        // By then the API servers have loaded the budget's entries.
+        stage.pass_a_second();
         stage
     }
 
     /// Each list is empty.
     fn step(&mut self, input: Input) {
-        for effect in self.replica.step(input, at(self.seconds)) {
+        for effect in self.machines.step(input, at(self.seconds)) {
             match effect {
-                Effect::Watch(kind) => [Event::Listing, Event::Listed(1)]
-                    .into_iter()
-                    .for_each(|e| self.step(Input::Watch(kind, e))),
-                Effect::Call(id, call) => self.calls.push_back((id, call)),
-                Effect::Answer(id, outcome) => _ = self.answers.insert(id, outcome.map(drop)),
-                Effect::Routes(serial, _) => self.step(Input::Routed(serial)),
+                Effect::Watch(POLICIES) => {}
+                Effect::Watch(kind) => {
+                    self.step(Input::Watch(kind, Event::Listing));
+                    self.step(Input::Watch(kind, Event::Listed(1)));
+                }
+                Effect::Call(id, machines::Call::Replica(Call::Discover(_))) => {
+                    self.reply(id, Reply::Exists(Ok(false)))
+                }
+                Effect::Call(id, machines::Call::Replica(call)) => self.calls.push_back((id, call)),
+                Effect::Call(id, machines::Call::Remedy(_, call)) => self.remedy_calls.push_back((id, call)),
+                Effect::Answer(id, answer) => _ = self.answers.insert(id, answer.outcome.map(drop)),
+                Effect::Routes(Some(routes)) => self.step(Input::Routed(routes.serial)),
                 Effect::Timer(time) => self.timer = Some(time),
                 _ => {}
             }
         }
     }
 
+    fn reply(&mut self, id: CallId, reply: Reply) {
+        self.step(Input::Reply(id, machines::Reply::Replica(reply)));
+    }
+
     fn pass_a_second(&mut self) {
         self.seconds += 1;
-        self.timer = None;
-        self.step(Input::Timer);
+        while self.timer.take_if(|time| *time <= at(self.seconds).steady).is_some() {
+            self.step(Input::Timer);
+        }
     }
 
     fn set_pod(&mut self, pod: &PodObject) {
@@ -89,6 +110,7 @@ impl Stage {
                 subject,
                 caller: Default::default(),
                 dry_run: false,
+                fails_closed: true,
                 deadline,
             }),
         ));
@@ -112,7 +134,7 @@ impl Stage {
             };
             self.version += 1;
             let stored = budget(self.version, &json!({"spec": {"maxUnavailable": limit}}), Some(*status));
-            self.step(Input::Reply(id, Reply::Written(Ok(Box::new(stored)))));
+            self.reply(id, Reply::Written(Ok(Box::new(stored))));
         }
     }
 
@@ -120,7 +142,7 @@ impl Stage {
     fn read_shows(&mut self, pod: PodObject) {
         let Some((id, Call::ReadPod(key))) = self.calls.pop_front() else { panic!("no read") };
         assert_eq!(key.name, pod.metadata.name);
-        self.step(Input::Reply(id, Reply::Pod(Ok(Some(Box::new(pod))))));
+        self.reply(id, Reply::Pod(Ok(Some(Box::new(pod)))));
     }
 
     fn admitted(&self) -> Vec<RequestId> {
@@ -225,13 +247,13 @@ fn an_unready_pod_that_others_may_have_counted_on_is_read_again_once_reserved() 
 }
 
 #[test]
-fn an_idle_replica_sets_no_timer() {
+fn an_idle_replica_sets_no_timer_but_to_look_for_openkruise() {
     let mut stage = Stage::new(1, &["a", "b", "c"]);
     stage.step(Input::Leader(true));
     stage.pass_a_second();
     stage.store_writes(1);
     stage.pass_a_second();
-    assert_eq!((stage.version, stage.timer, stage.calls.len()), (11, None, 0));
+    assert_eq!((stage.version, stage.timer, stage.calls.len()), (11, Some(Duration::from_secs(10)), 0));
 }
 
 #[test]
@@ -246,8 +268,9 @@ fn refusals_are_added_to_the_stored_summary_at_most_every_30_seconds() {
         versions.extend((stage.version != before).then_some(stage.seconds));
         stage.delete(id, &ready("a"));
     }
-    assert_eq!(versions, [1, 3, 34, 65]);
-    let stored = stage.replica.namespaces()["shop"].budget(BUDGET).unwrap().stored.clone().unwrap();
+    assert_eq!(versions, [2, 4, 35, 66]);
+    let stored =
+        stage.machines.replica().namespaces()["shop"].budget(BUDGET).unwrap().stored.clone().unwrap();
     let counts = stored.refusals.unwrap().tallies.into_iter().map(|tally| (tally.operation, tally.count));
     assert_eq!(Vec::from_iter(counts), [("DELETE".to_owned(), 64)]);
 }
@@ -263,7 +286,7 @@ fn owners_that_are_too_many_to_poll_are_read_again_before_a_verdict() {
         while let Some((id, Call::ReadOwner(_, owner))) = stage.calls.pop_front() {
             let size = Size::Scale(if &*owner.uid == "399" { last } else { 1 });
             let workload = Workload { uid: owner.uid, size, ..Workload::default() };
-            stage.step(Input::Reply(id, Reply::Owner(Lookup::Found(Box::new(workload)))));
+            stage.reply(id, Reply::Owner(Lookup::Found(Box::new(workload))));
             reads += 1;
         }
         reads
@@ -302,22 +325,23 @@ fn a_slow_write_leaves_no_moment_in_which_a_repeat_renews_its_reservation() {
 
 #[test]
 fn a_wait_ends_though_a_restore_has_undone_the_last_write_to_its_pod() {
-    let (mut stage, mut remedies) = (Stage::new(1, &["b", "c"]), Remedies::default());
+    let mut stage = Stage::new(1, &["b", "c"]);
     stage.step(Input::Leader(true));
     let wait =
         Pending { operation: Operation::Evict, caller: "".into(), since: at(0).wall, asked: at(0).wall };
-    let condition = wait.condition("no room");
-    let restored =
-        pod("a", 1, json!({"status": {"conditions": [{"type": "Ready", "status": "True"}, condition]}}));
-    stage.set_pod(&restored);
-    stage.pass_a_second();
-    stage.store_writes(1);
-    remedies.changed("shop");
-    let undone = Remedy::Mark { pod: restored.reduce().reference(), condition };
-    remedies.done("shop", &[(undone, Outcome::Done(900))], at(1));
+    let conditions = json!([{"type": "Ready", "status": "True"}, wait.condition("no room")]);
+    stage.set_pod(&pod("a", 1, json!({"status": {"conditions": conditions}})));
 
-    let woken = (1..100).find_map(|second| Some((second, remedies.next(&mut stage.replica, at(second))?.1)));
-    let (second, writes) = woken.unwrap();
-    let [Remedy::Mark { condition, .. }] = &writes[..] else { panic!("{writes:?}") };
-    assert_eq!((second, condition.reason.as_deref()), (61, Some("Allowed")));
+    // Each write is reported as stored, and the watch never shows it.
+    let mut woken_at = Vec::new();
+    for _ in 0..100 {
+        stage.pass_a_second();
+        stage.store_writes(1);
+        while let Some((id, remedies::io::Call::Mark { condition, .. })) = stage.remedy_calls.pop_front() {
+            assert_eq!(condition.reason.as_deref(), Some("Allowed"));
+            woken_at.push(stage.seconds);
+            stage.step(Input::Reply(id, machines::Reply::Remedy(remedies::io::Reply::Written(Ok(900)))));
+        }
+    }
+    assert_eq!(woken_at, [2, 62]);
 }

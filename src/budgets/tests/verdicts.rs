@@ -208,7 +208,7 @@ fn only_what_levee_cannot_know_is_told_to_retry() {
     let mut namespace = guarded(json!({"spec": {"selector": null, "targetRef": target}}));
     set(&mut namespace, &owned);
     namespace.refresh(BUDGET, &view(0));
-    for owner in namespace.wanted_lookups() {
+    for owner in namespace.wanted_lookups(&view(0)) {
         let is_shard = &*owner.name.kind == "Shard";
         let lookup =
             if is_shard { Lookup::Failed(Failure::Forbidden("shards".into())) } else { Lookup::Gone };

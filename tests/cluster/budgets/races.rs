@@ -232,9 +232,11 @@ async fn a_replica_that_is_silently_cut_off_refuses_and_stays_ready() {
     refused(app.delete("web-0").await, 429, "cut off");
     assert!(replica.levee.is_ready().await);
     assert_eq!(replica.levee.metric("levee_budget_view_stale", &[]).await.unwrap(), 1.0);
-    app.delete("unguarded-0").await.unwrap();
+    // A budget that the replica has not seen could cover this pod.
+    refused(app.delete("unguarded-0").await, 429, "cut off");
 
     drop(cut);
+    app.evict_patiently("unguarded-0").await;
     app.evict_patiently("web-0").await;
 }
 

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use super::{super::Succession, *};
-use crate::budgets::{api::settings::Target, index::kinds::STATEFUL_SETS, policies::Problem};
+use super::{
+    super::{plan::Handover, status::Problem},
+    *,
+};
+use crate::budgets::{api::settings::Target, index::kinds::STATEFUL_SETS};
 
 const NOTHING: [&str; 0] = [];
 
@@ -107,9 +110,9 @@ fn an_heir_outlasts_the_wait_for_a_written_budgets_deletion() {
     cluster.write("db", json!({}));
     cluster.settle();
     cluster.delete(&cluster.name_of("unrelated-deployment"));
-    let succession = Succession::new(cluster.snapshot().unwrap(), &cluster.policies, "db", None, NOON);
-    succession.steps.iter().for_each(|step| cluster.take(step));
-    assert_eq!(Vec::from_iter(succession.heirs), [cluster.name_of("db-statefulset")]);
+    let handover = Handover::new(cluster.snapshot().unwrap(), &cluster.policies, "db", None, NOON);
+    handover.steps.iter().for_each(|step| cluster.take(step));
+    assert_eq!(Vec::from_iter(handover.successors), [cluster.name_of("db-statefulset")]);
     assert_eq!(cluster.settle(), ["db", "db-statefulset", "unrelated-deployment"]);
 
     let later = Plan::new(&cluster.snapshot().unwrap(), &cluster.policies, NOON + Duration::from_secs(31));
@@ -155,10 +158,10 @@ fn no_order_of_changes_and_steps_leaves_a_workload_unguarded() {
                 2 if !cluster.budgets.contains_key(app) => cluster.write(app, selector),
                 3 if cluster.budgets.contains_key(app) => {
                     let snapshot = cluster.snapshot().unwrap();
-                    let Succession { steps, heirs } =
-                        Succession::new(snapshot, &cluster.policies, app, None, NOON);
+                    let Handover { steps, successors } =
+                        Handover::new(snapshot, &cluster.policies, app, None, NOON);
                     steps.iter().for_each(|step| cluster.take(step));
-                    heirs.iter().for_each(|heir| cluster.count(heir));
+                    successors.iter().for_each(|heir| cluster.count(heir));
                     cluster.delete(app);
                 }
                 4 => {

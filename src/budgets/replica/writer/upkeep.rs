@@ -1,10 +1,13 @@
 //! When to write a status that no request is waiting for, and what to tell people about a budget.
 
-use std::time::Duration;
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
 
 use crate::budgets::{
     api::{Manager, Status},
-    count::Count,
+    count::{Count, budget::Budget},
     replica::io::Notice,
 };
 
@@ -15,13 +18,16 @@ const CONTESTED_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Upkeep {
-    /// It waits for its turn among the budgets.
+    /// The budget waits for its turn among the budgets.
     pub is_queued: bool,
     /// Since when the stored status has been out of date.
     outdated_since: Option<Duration>,
-    /// The version that this replica wrote last. What that lacks, the CRD has pruned. Any later
-    /// version gets one more try, since the CRD may have been replaced.
-    written: Option<u64>,
+    /// A hash of the status in the last write that was sent.
+    sent: u64,
+    /// The version that this replica wrote last, with the hash of the status that it sent for it. What
+    /// that version lacks, the CRD has dropped. Any later one gets another try, since the CRD may have
+    /// been replaced.
+    written: Option<(u64, u64)>,
     failures: u32,
     /// The last problem that was reported.
     problem: Option<(&'static str, String)>,
@@ -31,23 +37,35 @@ pub struct Upkeep {
 }
 
 impl Upkeep {
+    pub fn sends(&mut self, status: &Status) {
+        self.sent = hash(status);
+    }
+
     /// Takes the version that a write stored, or `None` if it failed.
     pub fn wrote(&mut self, version: Option<u64>) {
         self.outdated_since = None;
         self.failures = if version.is_some() { 0 } else { self.failures + 1 };
-        self.written = version.or(self.written);
+        if let Some(version) = version {
+            self.written = Some((version, self.sent));
+        }
     }
 
     pub fn notices(&mut self, count: &Count<'_>) -> Vec<Notice> {
-        let (mut notices, other_writer) = (Vec::new(), &count.budget.other_writer);
-        let earlier = self.other_writer.replace(other_writer.clone());
-        if let Some(writer) = other_writer.as_ref().filter(|_| earlier.is_some_and(|e| e != *other_writer)) {
+        let (mut notices, is_leader) = (Vec::new(), count.view.leader);
+        let earlier = self.other_writer.replace(count.budget.other_writer.clone());
+        if let Some(writer) = &count.budget.other_writer
+            && earlier.is_some_and(|earlier| earlier != count.budget.other_writer)
+        {
             self.contested_until = count.view.now.steady + CONTESTED_DELAY * 2;
-            notices.extend(count.view.leader.then(|| Notice::OtherWriter(writer.manager.clone())));
+            if is_leader {
+                notices.push(Notice::OtherWriter(writer.manager.clone()));
+            }
         }
-        if count.view.leader && self.problem != count.problem() {
+        if is_leader && self.problem != count.problem() {
             self.problem = count.problem();
-            notices.extend(self.problem.clone().map(|(reason, message)| Notice::Problem(reason, message)));
+            if let Some((reason, message)) = &self.problem {
+                notices.push(Notice::Problem(reason, message.clone()));
+            }
         }
         notices
     }
@@ -57,14 +75,9 @@ impl Upkeep {
     pub fn pending(&mut self, count: &Count<'_>, has_tallies: bool) -> Option<(Status, Duration)> {
         let (budget, now) = (count.budget, count.view.now.steady);
         let drops_entries = budget.ledger.entries.values().any(|entry| entry.released && !entry.departed);
-        let is_stored = |status: &Status| match &budget.stored {
-            Some(stored) if self.written == Some(budget.version) && stored.is_pruned() => {
-                stored.clone().pruned() == status.clone().pruned()
-            }
-            stored => stored.as_ref() == Some(status),
-        };
-        let status = (count.view.leader || drops_entries || has_tallies).then(|| count.status()).flatten();
-        let Some(status) = status.filter(|status| has_tallies || !is_stored(status)) else {
+        let is_own_job = count.view.leader || drops_entries || has_tallies;
+        let status = if is_own_job { count.status() } else { None };
+        let Some(status) = status.filter(|status| has_tallies || !self.is_stored(status, budget)) else {
             self.outdated_since = None;
             return None;
         };
@@ -78,4 +91,21 @@ impl Upkeep {
         };
         Some((status, *self.outdated_since.get_or_insert(now) + delay))
     }
+
+    /// Whether writing `status` would change nothing.
+    fn is_stored(&self, status: &Status, budget: &Budget) -> bool {
+        let Some(stored) = &budget.stored else { return false };
+        match self.written {
+            _ if stored == status => true,
+            Some((version, sent)) if version == budget.version => {
+                sent == hash(status)
+                    || (stored.is_pruned() && stored.clone().pruned() == status.clone().pruned())
+            }
+            _ => false,
+        }
+    }
+}
+
+fn hash(status: &Status) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(status)
 }

@@ -1,0 +1,224 @@
+//! Tells people what has happened, in the log, in metrics and in Events.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tracing::{debug, info, warn};
+
+use super::metrics::BudgetMetrics;
+use crate::{
+    budgets::{
+        api::{BUDGETS, Operation},
+        checks::refusal::Refusal,
+        index::pod::NO_PROTECT,
+        machines::Report,
+        policies, remedies,
+        remedies::io::ErrorKind,
+        replica::io::{Admitted, Answer, Notice, Review, WriteError},
+    },
+    runtime::{
+        Context,
+        discovery::{PODS, Resource},
+        meta::Key,
+    },
+};
+
+/// The least time between two Events about a budget's refusals. A stuck drain asks every five seconds
+/// for every pod.
+const EVENT_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct Reporter {
+    context: Context,
+    /// The served version of the budget API.
+    budget_api: Arc<Mutex<Resource>>,
+    metrics: Arc<BudgetMetrics>,
+}
+
+/// What the report of a verdict says of its request.
+pub struct Request {
+    namespace: String,
+    pod: String,
+    operation: Operation,
+    caller: Box<str>,
+    dry_run: bool,
+}
+
+impl Request {
+    pub fn of(review: &Review) -> Self {
+        Self {
+            namespace: review.namespace.clone(),
+            pod: review.subject.pod_name().to_owned(),
+            operation: review.subject.operation(),
+            caller: review.caller.clone(),
+            dry_run: review.dry_run,
+        }
+    }
+}
+
+/// Somebody has taken a pod out of levee's hands, or deleted a written budget.
+pub struct BrokenGlass<'a> {
+    pub is_budget: bool,
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub uid: &'a str,
+    pub caller: &'a str,
+}
+
+impl Reporter {
+    pub fn new(context: Context, budget_api: Arc<Mutex<Resource>>, metrics: Arc<BudgetMetrics>) -> Self {
+        Self { context, budget_api, metrics }
+    }
+
+    pub fn publish(&self, report: Report) {
+        match report {
+            Report::Notice(key, uid, notice) => self.notice(&key, &uid, notice),
+            Report::Remedy(report) => self.remedy(*report),
+            Report::Policy(report) => self.pass(report),
+        }
+    }
+
+    pub fn verdict(&self, request: &Request, answer: &Answer) {
+        let why = match &answer.outcome {
+            Err(refusal) => return self.refusal(request, refusal, "refused", "DisruptionRefused", answer),
+            Ok(Admitted::Guarded(audited)) if !audited.is_empty() => {
+                for refusal in audited {
+                    self.refusal(request, refusal, "audited", "WouldRefuse", answer);
+                }
+                return;
+            }
+            Ok(Admitted::Guarded(_)) => "within_budget",
+            Ok(Admitted::Unguarded) => "unguarded",
+            Ok(Admitted::TornDown) => "teardown",
+        };
+        let Request { namespace, pod, operation, caller, dry_run } = request;
+        self.metrics.count_verdict(*operation, "admitted", why);
+        debug!(namespace, pod, operation = operation.name(), caller = &**caller, dry_run, why, "admitted");
+    }
+
+    fn refusal(
+        &self,
+        request: &Request,
+        refusal: &Refusal,
+        verdict: &'static str,
+        reason: &'static str,
+        answer: &Answer,
+    ) {
+        let Request { namespace, pod, operation, caller, dry_run } = request;
+        self.metrics.count_verdict(*operation, verdict, refusal.label());
+        let (operation, why) = (operation.name(), refusal.to_string());
+        info!(
+            namespace,
+            budget = refusal.budget,
+            pod,
+            operation,
+            caller = &**caller,
+            dry_run,
+            why,
+            "{verdict}"
+        );
+        if let Some(name) = &refusal.budget
+            && let Some(uid) = answer.budget_uids.get(name)
+        {
+            self.metrics.count_refusal(Key::new(namespace, name), verdict);
+            let budget = self.budget_api.lock().reference(namespace, name, uid);
+            let note = format!("{operation} of pod {pod} by {caller}: {why}");
+            self.context.events.warning_every(EVENT_INTERVAL, budget, reason, &note);
+        }
+    }
+
+    fn notice(&self, Key { namespace, name }: &Key, uid: &str, notice: Notice) {
+        let events = &self.context.events;
+        let pod = || PODS.preferred().reference(namespace, name, uid);
+        let (reason, note) = match notice {
+            Notice::DeadlineNear(deadline, refusal) => {
+                let note = format!(
+                    "half of its deadline has passed, after which it is evicted beyond the limit: {refusal}"
+                );
+                return events.warning_every(deadline, pod(), "DeadlineNear", &note);
+            }
+            Notice::NodeRemoved(caller) => {
+                info!(
+                    namespace,
+                    pod = name,
+                    caller = &*caller,
+                    "admitted, because its node is being removed"
+                );
+                let note = format!(
+                    "{caller} is removing this pod's node, so its delete is admitted whatever its budgets allow"
+                );
+                return events.warning(pod(), "NodeRemoved", &note);
+            }
+            Notice::Problem(reason, message) => (reason, message),
+            Notice::OtherWriter(manager) => {
+                let note =
+                    format!("{manager:?} also writes this status; switch OpenKruise's budget controller off");
+                ("AnotherWriter", note)
+            }
+            Notice::Forced(pod) => {
+                self.metrics.forced.inc();
+                let note = format!(
+                    "the eviction of pod {pod} was admitted beyond the limit, because its deadline had passed"
+                );
+                ("DeadlinePassed", note)
+            }
+            Notice::Lapsed(pod, lapse) => {
+                self.metrics.lapsed.inc();
+                let note = format!("the removal of pod {pod} was admitted but has not happened in {lapse:?}");
+                ("NotDeleted", note + ", so its place is released")
+            }
+        };
+        warn!(namespace, budget = name, reason, note, "a budget needs attention");
+        events.warning(self.budget_api.lock().reference(namespace, name, uid), reason, &note);
+    }
+
+    fn remedy(&self, report: remedies::io::Report) {
+        let remedies::io::Report { namespace, object, remedy, result, is_expected } = report;
+        let label = match result.as_ref().map_err(|error| error.kind) {
+            Ok(_) => "done",
+            Err(ErrorKind::Declined) => "declined",
+            Err(ErrorKind::Forbidden) => "forbidden",
+            Err(ErrorKind::Failed) => "failed",
+        };
+        self.metrics.count_remedy(remedy, label);
+        match result {
+            Ok(None) => {}
+            Ok(Some((reason, note))) => {
+                info!(namespace, object = %object.name, reason, note, "applied a remedy");
+                let kind = object.name.watched_kind().unwrap_or(PODS);
+                let about = kind.preferred().reference(&namespace, &object.name.name, &object.uid);
+                self.context.events.normal(about, reason, &note);
+            }
+            Err(error) if is_expected => {
+                debug!(namespace, object = %object.name, error = error.message, "cannot record or end a wait");
+            }
+            Err(error) => {
+                warn!(namespace, object = %object.name, error = error.message, "cannot record or end a wait")
+            }
+        }
+    }
+
+    fn pass(&self, policies::io::Report { lane, subject, result }: policies::io::Report) {
+        let label = match result {
+            Ok(()) => "done",
+            Err(WriteError::Conflict) => "conflict",
+            Err(WriteError::Unknown(error)) => {
+                warn!(controller = lane, key = subject, error, "reconcile failed; retrying");
+                "failed"
+            }
+        };
+        self.context.metrics.count_reconcile(lane, label);
+    }
+
+    pub fn broken_glass(&self, &BrokenGlass { is_budget, namespace, name, uid, caller }: &BrokenGlass<'_>) {
+        let (how, kind, reason, note) = if is_budget {
+            warn!(namespace, budget = name, caller, "a budget is deleted");
+            ("budget_deleted", BUDGETS, "BudgetDeleted", format!("{caller} deleted this budget"))
+        } else {
+            warn!(namespace, pod = name, caller, "a pod is taken out of its budgets' protection");
+            let note = format!("{caller} set {NO_PROTECT}, so no budget holds this pod");
+            ("no_protect", PODS, "ProtectionRemoved", note)
+        };
+        self.metrics.count_broken_glass(how);
+        self.context.events.warning(kind.preferred().reference(namespace, name, uid), reason, &note);
+    }
+}

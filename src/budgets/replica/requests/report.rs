@@ -1,0 +1,70 @@
+//! Who has to hear of a request's outcome, besides its caller: people, the remedies, and the summary
+//! of refusals in a budget's status.
+
+use std::collections::BTreeMap;
+
+use super::request::Request;
+use crate::{
+    budgets::{
+        checks::{deadline::Deadline, disruption::Disruption, refusal::Refusal},
+        replica::{
+            cache::Cache,
+            io::{Admitted, Answer, Effect, Notice, Outcome, refusals},
+            outbox::{Message, Outbox},
+            writer::tally_of,
+        },
+    },
+    runtime::meta::Key,
+};
+
+/// Passes the outcome on, unless the request was a dry run, and returns the caller's answer.
+pub fn conclude(request: &Request, outcome: Outcome, cache: &Cache, out: &mut Outbox) -> Answer {
+    let mut budget_uids = BTreeMap::new();
+    if request.dry_run {
+        return Answer { outcome, budget_uids };
+    }
+    for refusal in refusals(&outcome) {
+        let Some(name) = &refusal.budget else { continue };
+        let key = Key::new(&request.namespace, name);
+        let Some(budget) = cache.budget(&key) else { continue };
+        budget_uids.insert(name.clone(), budget.metadata.uid.clone());
+        if let Some(disruption) = &request.disruption
+            && !refusal.is_passing()
+        {
+            out.send(Message::Tally(key, tally_of(disruption, outcome.is_ok(), out.now)));
+        }
+    }
+    match (&request.disruption, &outcome) {
+        (Some(disruption), Ok(admitted)) => on_admitted(request, disruption, admitted, cache, out),
+        (Some(disruption), Err(refusal)) => on_refused(&request.namespace, disruption, refusal, out),
+        (None, _) => {}
+    }
+    Answer { outcome, budget_uids }
+}
+
+fn on_admitted(request: &Request, disruption: &Disruption, how: &Admitted, cache: &Cache, out: &mut Outbox) {
+    let Disruption { pod, caller, .. } = disruption;
+    for hold in &request.holds {
+        if hold.is_forced
+            && let Some(budget) = cache.budget(&hold.budget)
+        {
+            let uid = budget.metadata.uid.clone();
+            out.emit(Effect::Notice(hold.budget.clone(), uid, Notice::Forced(pod.name.clone())));
+        }
+    }
+    if caller.is_removing_node && matches!(how, Admitted::Guarded(_)) {
+        let key = Key::new(&request.namespace, &*pod.name);
+        out.emit(Effect::Notice(key, pod.uid.to_string(), Notice::NodeRemoved(caller.name.clone())));
+    }
+}
+
+fn on_refused(namespace: &str, disruption: &Disruption, refusal: &Refusal, out: &mut Outbox) {
+    let pod = &disruption.pod;
+    if let Some(Deadline::Running { left, whole }) = refusal.relief.deadline
+        && left <= whole / 2
+    {
+        let notice = Notice::DeadlineNear(whole, refusal.to_string());
+        out.emit(Effect::Notice(Key::new(namespace, &*pod.name), pod.uid.to_string(), notice));
+    }
+    out.emit(Effect::Refused(namespace.to_owned(), Box::new((disruption.clone(), refusal.clone()))));
+}
