@@ -8,15 +8,12 @@
 mod admission;
 pub mod api;
 mod checks;
-pub mod convert;
+pub mod commands;
 mod count;
 mod driver;
 mod index;
-pub mod inspect;
 mod machines;
 mod policies;
-pub mod reattach;
-pub mod recount;
 mod remedies;
 mod replica;
 mod safeguard;

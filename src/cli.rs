@@ -22,7 +22,7 @@ use std::{path::Path, process::ExitCode};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::output::tell;
-use crate::budgets::inspect::Warnings;
+use crate::budgets::commands::Warnings;
 
 /// Keeps Kubernetes applications and clusters available while they change
 #[derive(Debug, Parser)]
@@ -110,10 +110,10 @@ pub fn main() -> ExitCode {
 /// kubectl runs a plugin named `kubectl-levee` for `kubectl levee`, so the help should say that.
 fn parse() -> Cli {
     let program = std::env::args_os().next().unwrap_or_default();
-    let command = match Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-levee") {
-        true => Cli::command().bin_name("kubectl levee"),
-        false => Cli::command(),
-    };
+    let mut command = Cli::command();
+    if Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-levee") {
+        command = command.bin_name("kubectl levee");
+    }
     Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
 }
 

@@ -12,8 +12,10 @@ use super::{
 use crate::{
     budgets::{
         api::Operation,
-        convert::{Converter, Manifest},
-        inspect::Warnings,
+        commands::{
+            Warnings,
+            convert::{Converter, Manifest},
+        },
     },
     runtime::client::Login,
 };
@@ -70,9 +72,10 @@ struct List {
 impl Convert {
     /// Prints nothing unless everything could be read, since the output is likely to be applied.
     pub async fn execute(self, warnings: &mut Warnings) -> anyhow::Result<()> {
-        let operations: &[_] = match self.guard_all {
-            true => &[Operation::Delete, Operation::Evict, Operation::Update],
-            false => &[Operation::Evict],
+        let operations: &[_] = if self.guard_all {
+            &[Operation::Delete, Operation::Evict, Operation::Update]
+        } else {
+            &[Operation::Evict]
         };
         let mut converter = Converter::new(self.mode.map(|mode| mode == Mode::Enforce), operations, warnings);
         if self.from_cluster || self.namespaces.are_given() {

@@ -13,9 +13,9 @@ use super::{
     target::name_of,
 };
 use crate::{
-    budgets::inspect::{
+    budgets::commands::{
         Presence, Warnings,
-        drain::{self, Fate, Forecast, Outlook, PodForecast, Question, Turns},
+        forecast::{self, Fate, Forecast, PodForecast, Prediction, Question, Turns},
         some_of,
     },
     runtime::{client::Login, selector::is_label_key, text},
@@ -89,10 +89,10 @@ impl DrainCheck {
                 (None, true) => Turns::EachNode,
                 (None, false) => Turns::Together,
             },
-            namespace: self.namespace.as_deref().filter(|_| !self.all_namespaces).unwrap_or_default(),
+            namespace: if self.all_namespaces { "" } else { self.namespace.as_deref().unwrap_or_default() },
             assume_room: self.assume_room,
         };
-        let drains = drain::read(&self.login.client().await?, &question, warnings).await?;
+        let drains = forecast::read(&self.login.client().await?, &question, warnings).await?;
         let finishes = drains.values().all(|forecast| forecast.finishes);
         match (question.turns, drains.values().next()) {
             (Turns::Together, Some(only)) => {
@@ -122,9 +122,10 @@ impl DrainCheck {
         page.gap();
         page.table("", [columns].into_iter().chain(drains.iter().map(row)).collect());
         let endless = forecasts.iter().filter(|forecast| !forecast.finishes).count();
-        let summary = match finishes {
-            true => Cell::styled(GOOD, "Every drain would finish."),
-            false => Cell::styled(BAD, format!("{endless} of {} drains would not finish.", drains.len())),
+        let summary = if *finishes {
+            Cell::styled(GOOD, "Every drain would finish.")
+        } else {
+            Cell::styled(BAD, format!("{endless} of {} drains would not finish.", drains.len()))
         };
         render_end(&forecasts, summary, page);
     }
@@ -136,7 +137,8 @@ impl DrainCheck {
             let columns = header(&["NAMESPACE", "POD", "NODE", "FATE", "HELD BY", "WHY"]);
             page.table("", [columns].into_iter().chain(pods.iter().map(|pod| pod_row(pod))).collect());
         }
-        let warnings = gather(&pods, |outlook| outlook.warnings.iter().map(|text| (&**text, ())).collect());
+        let warnings =
+            gather(&pods, |prediction| prediction.warnings.iter().map(|text| (&**text, ())).collect());
         if !warnings.is_empty() {
             page.gap();
             page.line(Cell::styled(SLOW.bold(), "Warnings"));
@@ -147,8 +149,8 @@ impl DrainCheck {
         for (fate, heading) in
             [(Fate::Stuck, "Stuck until something recovers"), (Fate::Never, "Would never go")]
         {
-            let held = gather(&pods, |outlook| match (&outlook.reason, &outlook.remedy) {
-                (Some(reason), Some(fix)) if outlook.fate == fate => vec![(reason.as_str(), fix)],
+            let held = gather(&pods, |prediction| match (&prediction.reason, &prediction.remedy) {
+                (Some(reason), Some(fix)) if prediction.fate == fate => vec![(reason.as_str(), fix)],
                 _ => Vec::new(),
             });
             if page.is_terminal() && !held.is_empty() {
@@ -160,14 +162,14 @@ impl DrainCheck {
     }
 }
 
-/// One line for the pods of a namespace that have the same problem, with its remedy.
+/// One line for the pods of a namespace that have the same problem, with its fix.
 fn gather<'a, F: Ord>(
     pods: &[&'a PodForecast],
-    problems: impl Fn(&'a Outlook) -> Vec<(&'a str, F)>,
+    problems: impl Fn(&'a Prediction) -> Vec<(&'a str, F)>,
 ) -> Vec<(String, F)> {
     let mut groups = BTreeMap::<_, Vec<&str>>::new();
-    for PodForecast { namespace, name, outlook, .. } in pods {
-        for problem in problems(outlook) {
+    for PodForecast { namespace, name, prediction, .. } in pods {
+        for problem in problems(prediction) {
             groups.entry((namespace, problem)).or_default().push(name);
         }
     }
@@ -177,8 +179,8 @@ fn gather<'a, F: Ord>(
     lines.collect()
 }
 
-fn pod_row(PodForecast { namespace, name, node, outlook }: &PodForecast) -> Vec<Cell> {
-    let Outlook { fate, by, reason, .. } = outlook;
+fn pod_row(PodForecast { namespace, name, node, prediction }: &PodForecast) -> Vec<Cell> {
+    let Prediction { fate, by, reason, .. } = prediction;
     let style = match fate {
         Fate::Stays => Style::new(),
         Fate::Now => GOOD,
@@ -204,7 +206,7 @@ fn tally(forecast: &Forecast) -> String {
         (Fate::Never, "never"),
     ];
     let counts = fates
-        .map(|(fate, words)| (forecast.pods.iter().filter(|pod| pod.outlook.fate == fate).count(), words));
+        .map(|(fate, words)| (forecast.pods.iter().filter(|pod| pod.prediction.fate == fate).count(), words));
     let parts: Vec<_> =
         counts.iter().filter(|(count, _)| *count > 0).map(|(n, words)| format!("{n} {words}")).collect();
     if parts.is_empty() { "none".to_owned() } else { parts.join(", ") }
@@ -229,16 +231,16 @@ mod tests {
     use clap::{Args, Command, FromArgMatches};
 
     use super::*;
-    use crate::budgets::inspect::{Fix, ShellCommand, fixtures};
+    use crate::budgets::commands::{Fix, ShellCommand, fixtures};
 
     fn two_held_pods() -> Forecast {
-        let pod = |name: &str, outlook| PodForecast {
+        let pod = |name: &str, prediction| PodForecast {
             namespace: "shop".into(),
             name: name.into(),
             node: "n".into(),
-            outlook,
+            prediction,
         };
-        let held = || Outlook {
+        let held = || Prediction {
             reason: Some("its budget has no room, and nothing that is under way will make any".into()),
             remedy: Some(Fix::with_command(
                 "Loosen it",

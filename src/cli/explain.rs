@@ -7,10 +7,10 @@ use super::{
     target::Namespace,
 };
 use crate::{
-    budgets::inspect::{
+    budgets::commands::{
         Presence, Subject, Warnings,
         explain::{self, Answer, Answers, Explanation, PdbCounts, PdbReport, PodAnswers, Refused, Wait},
-        status::{Ailing, BudgetReport, Mode},
+        status::{BudgetReport, Mode, UnavailablePod},
     },
     runtime::client::Login,
 };
@@ -60,7 +60,7 @@ fn render(explanation: &Explanation, page: &mut Page) {
         let Wait { operation, caller, since } = pod.pending.as_ref()?;
         Some(format!("{operation} of {} by {caller}, since {since}", pod.name))
     };
-    list(page, "Refused and still waiting", Vec::from_iter(pods.iter().filter_map(wait)).iter().collect());
+    list(page, "Refused and still waiting", pods.iter().filter_map(wait).collect());
     let mut messages = Vec::new();
     for answer in pods.iter().flat_map(answers_of) {
         for Refused { message, .. } in answer.refusals.iter().chain(&answer.audited) {
@@ -70,8 +70,12 @@ fn render(explanation: &Explanation, page: &mut Page) {
         }
     }
     list(page, "Why", messages);
-    budgets.iter().for_each(|budget| render_budget(budget, page));
-    pdbs.iter().for_each(|pdb| render_pdb(pdb, page));
+    for budget in budgets {
+        render_budget(budget, page);
+    }
+    for pdb in pdbs {
+        render_pdb(pdb, page);
+    }
     list(page, "To unblock it", remedies.iter().collect());
 }
 
@@ -107,9 +111,11 @@ fn render_group(title: &str, pods: &[PodAnswers], page: &mut Page) {
 
 /// A row for each of the first few, and one that counts the rest.
 fn first_rows<T>(items: &[T], row: impl Fn(&T) -> Vec<Cell>) -> Vec<Vec<Cell>> {
-    let rest =
-        (items.len() > MAX_LISTED).then(|| vec![cell(format!("and {} more", items.len() - MAX_LISTED))]);
-    items.iter().take(MAX_LISTED).map(row).chain(rest).collect()
+    let mut rows: Vec<_> = items.iter().take(MAX_LISTED).map(row).collect();
+    if items.len() > MAX_LISTED {
+        rows.push(vec![cell(format!("and {} more", items.len() - MAX_LISTED))]);
+    }
+    rows
 }
 
 fn list(page: &mut Page, heading: &str, items: Vec<impl Display>) {
@@ -179,10 +185,10 @@ fn render_budget(budget: &BudgetReport, page: &mut Page) {
         vec![cell("Available"), cell(available), cell(absent.collect::<Vec<_>>().join(", "))],
         vec![cell("Allowed"), cell(allowed), cell(sum)],
     ];
-    rows.extend(budget.topology_key.iter().map(|key| {
+    if let Some(key) = &budget.topology_key {
         let disrupted = budget.disrupted_domain.as_deref().unwrap_or("none");
-        vec![cell("Disrupted"), cell(format!("{disrupted} (one {key} at a time)"))]
-    }));
+        rows.push(vec![cell("Disrupted"), cell(format!("{disrupted} (one {key} at a time)"))]);
+    }
     page.table(INDENT, rows);
     let notes = [
         ("Settings", budget.options.changed().join(" ")),
@@ -192,7 +198,7 @@ fn render_budget(budget: &BudgetReport, page: &mut Page) {
     let notes = notes.into_iter().filter(|(_, text)| !text.is_empty());
     page.table(INDENT, notes.map(|(label, text)| vec![cell(format!("{label}: {text}"))]).collect());
     page.table(INDENT, first_rows(&budget.notes(), |(what, state)| vec![cell(what), cell(state)]));
-    render_ailing(&budget.unavailable, page);
+    render_unavailable(&budget.unavailable, page);
 }
 
 fn render_pdb(pdb: &PdbReport, page: &mut Page) {
@@ -207,14 +213,14 @@ fn render_pdb(pdb: &PdbReport, page: &mut Page) {
         None => vec![vec![cell("Kubernetes has not counted it.")]],
     };
     page.table(INDENT, rows);
-    render_ailing(&pdb.unavailable, page);
+    render_unavailable(&pdb.unavailable, page);
 }
 
-fn render_ailing(pods: &[Ailing], page: &mut Page) {
+fn render_unavailable(pods: &[UnavailablePod], page: &mut Page) {
     if pods.is_empty() {
         return;
     }
-    let row = |Ailing { name, node, reason, detail }: &Ailing| {
+    let row = |UnavailablePod { name, node, reason, detail }: &UnavailablePod| {
         let [node, detail] = [node.as_deref().unwrap_or("-"), detail.as_deref().unwrap_or("")].map(cell);
         vec![cell(name), node, Cell::styled(SLOW, reason), detail]
     };
@@ -225,7 +231,7 @@ fn render_ailing(pods: &[Ailing], page: &mut Page) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::budgets::inspect::fixtures;
+    use crate::budgets::commands::fixtures;
 
     #[tokio::test]
     async fn a_check_that_only_its_list_knows_of_is_explained_with_its_advice() {

@@ -10,7 +10,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use serde::Serialize;
 
 use crate::{
-    budgets::inspect::Fix,
+    budgets::commands::Fix,
     runtime::text::{clip, escape_encoded},
 };
 
@@ -202,7 +202,7 @@ impl Page {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{budgets::inspect::ShellCommand, runtime::text::is_unprintable};
+    use crate::{budgets::commands::ShellCommand, runtime::text::is_unprintable};
 
     #[test]
     fn colour_needs_a_terminal_and_no_objection() {

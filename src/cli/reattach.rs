@@ -6,7 +6,7 @@ use super::{
     output::{print, tell},
     target::{Namespaces, none_found},
 };
-use crate::{budgets::reattach, runtime::client::Login};
+use crate::{budgets::commands::reattach, runtime::client::Login};
 
 #[derive(clap::Args, Debug)]
 pub struct Reattach {

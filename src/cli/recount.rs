@@ -2,7 +2,7 @@
 
 use super::{output::print, target::Namespace};
 use crate::{
-    budgets::{inspect::Subject, recount},
+    budgets::commands::{Subject, recount},
     runtime::client::Login,
 };
 

@@ -5,7 +5,7 @@ use super::{
     target::Namespaces,
 };
 use crate::{
-    budgets::inspect::{
+    budgets::commands::{
         Warnings,
         report::{self, Check, Finding, Severity, Totals, Verdict},
     },

@@ -8,7 +8,7 @@ use super::{
     target::{Namespaces, none_found},
 };
 use crate::{
-    budgets::inspect::{
+    budgets::commands::{
         Subject, Warnings,
         status::{self, BudgetReport, Budgets, NO_CRD},
     },
@@ -78,7 +78,10 @@ impl Status {
         let budgets = &report.budgets.budgets;
         let with_settings = budgets.iter().any(|budget| !budget.options.changed().is_empty());
         let mut columns = vec!["BUDGET", "MODE", "LIMIT", "AVAILABLE", "REQUIRED", "ALLOWED"];
-        columns.extend(with_settings.then_some("SETTINGS").into_iter().chain(["WAITING FOR"]));
+        if with_settings {
+            columns.push("SETTINGS");
+        }
+        columns.push("WAITING FOR");
         self.table(page, &columns, budgets.iter().map(|budget| budget_row(budget, with_settings)));
 
         let unguarded = budgets.iter().flat_map(|budget| {
@@ -102,7 +105,9 @@ impl Status {
         let mut rows: Vec<_> =
             [header(&[&["NAMESPACE"], columns].concat())].into_iter().chain(rows).collect();
         if !self.namespaces.all_namespaces {
-            rows.iter_mut().for_each(|row| _ = row.remove(0));
+            for row in &mut rows {
+                row.remove(0);
+            }
         }
         if rows.len() > 1 {
             page.gap();
@@ -132,15 +137,19 @@ fn budget_row(budget: &BudgetReport, with_settings: bool) -> Vec<Cell> {
         cell(budget.required),
         Cell::styled(if budget.allowed > 0 { GOOD } else { SLOW }, budget.allowed),
     ];
-    let settings = budget.options.changed().join(" ");
-    row.extend(with_settings.then(|| cell(if settings.is_empty() { "-" } else { &settings })));
+    if with_settings {
+        let settings = budget.options.changed().join(" ");
+        row.push(cell(if settings.is_empty() { "-" } else { &settings }));
+    }
     row.push(waiting_for);
     row
 }
 
 fn plane_row(plane: &PlaneReport) -> Vec<Cell> {
     let mut spread: Vec<_> = plane.spread.iter().map(|(domain, count)| format!("{domain}={count}")).collect();
-    spread.extend((plane.unplaced > 0 || spread.is_empty()).then(|| format!("<none>={}", plane.unplaced)));
+    if plane.unplaced > 0 || spread.is_empty() {
+        spread.push(format!("<none>={}", plane.unplaced));
+    }
     let state = format!("{:?}", plane.state).to_lowercase();
     let style = match plane.state {
         State::Settled => GOOD,

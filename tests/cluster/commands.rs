@@ -4,6 +4,7 @@ mod advice;
 mod convert;
 mod drains;
 mod habits;
+mod malformed;
 mod outage;
 mod random;
 mod reports;

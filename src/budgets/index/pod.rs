@@ -1,21 +1,18 @@
 //! Pods: the fields that are read from the API server, and the few that are kept.
 //!
-//! [`PodObject`] is the one type that a pod is decoded into, from JSON or from protobuf.
+//! [`PodObject`] is what watches and reviews decode a pod into, from JSON or from protobuf. Where a pod is
+//! decoded rarely, k8s-openapi's type serves.
 
 mod conditions;
 mod protobuf;
-pub mod scheduling;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
+use self::conditions::Condition;
 pub use self::conditions::{ContainerFailure, IN_PLACE_GATE, INVOLUNTARY_REASONS};
-use self::{
-    conditions::Condition,
-    scheduling::{Affinity, Needs, Taint},
-};
 use super::kinds::{DEPLOYMENTS, REPLICA_SETS};
 use crate::{
     budgets::api::{
@@ -175,16 +172,6 @@ struct Spec {
     init_containers: Vec<Container>,
     resources: Resources,
     termination_grace_period_seconds: i64,
-    volumes: Vec<Volume>,
-    node_selector: BTreeMap<String, String>,
-    tolerations: Vec<Taint>,
-    affinity: Affinity,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Volume {
-    empty_dir: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -304,20 +291,6 @@ impl PodObject {
     /// How long a container may take to stop.
     pub fn grace_period(&self) -> Duration {
         Duration::from_secs(self.spec.termination_grace_period_seconds.try_into().unwrap_or(0))
-    }
-
-    pub fn needs(&self) -> Needs<'_> {
-        let Spec { node_selector, tolerations, affinity, .. } = &self.spec;
-        Needs { node_selector, tolerations, affinity }
-    }
-
-    /// A kubelet runs it from a file, and no drain touches it.
-    pub fn is_mirror(&self) -> bool {
-        self.metadata.annotation("kubernetes.io/config.mirror").is_some()
-    }
-
-    pub fn has_empty_dir(&self) -> bool {
-        self.spec.volumes.iter().any(|volume| volume.empty_dir.is_some())
     }
 
     fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {

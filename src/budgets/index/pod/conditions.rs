@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{ContainerStatus, PodObject, Status};
+use super::{ContainerStatus, PodObject};
 use crate::budgets::api::pending::{PENDING, Pending};
 
 /// The readiness gate that OpenKruise closes before it updates a pod in place.
@@ -72,17 +72,21 @@ impl PodObject {
         self.failed(IN_PLACE_GATE).is_some()
     }
 
-    /// A scheduler is preempting it, or the taint manager removing it, under whatever name they run.
+    /// Whether a scheduler is preempting the pod, or the taint manager removing it, under whatever name they run.
     pub fn is_condemned(&self) -> bool {
         self.condition("DisruptionTarget")
             .is_some_and(|target| INVOLUNTARY_REASONS.contains(&&*target.reason))
     }
 
-    /// A container without a readiness probe can restart and leave its pod Ready all the while.
+    /// When the pod last turned Ready or ceased to be. A container's start counts too, since one without a
+    /// readiness probe can restart and leave its pod Ready all the while.
     pub(super) fn state_since(&self) -> Option<Timestamp> {
         let Some(ready) = self.any_condition("Ready") else { return self.metadata.creation_timestamp };
+        if ready.status != "True" {
+            return ready.last_transition_time;
+        }
         let starts = self.statuses().filter_map(|status| status.state.running.as_ref()?.started_at);
-        starts.filter(|_| ready.status == "True").chain(ready.last_transition_time).max()
+        starts.chain(ready.last_transition_time).max()
     }
 
     pub(super) fn pending(&self) -> Option<Pending> {
@@ -95,18 +99,5 @@ impl PodObject {
         // An init container that has run to its end is no crash.
         let starting = self.status.init_container_statuses.iter().filter(|init| init.state.waiting.is_some());
         self.status.container_statuses.iter().chain(starting).find_map(ContainerFailure::of)
-    }
-
-    /// What the kubelet or the scheduler says is wrong, such as `CrashLoopBackOff`.
-    pub fn complaint(&self) -> Option<String> {
-        let Status { init_container_statuses, container_statuses, .. } = &self.status;
-        let waiting = init_container_statuses.iter().chain(container_statuses).find_map(|container| {
-            let waiting = container.state.waiting.as_ref().filter(|waiting| !waiting.reason.is_empty())?;
-            Some(format!("container {}: {}", container.name, waiting.reason))
-        });
-        waiting.or_else(|| {
-            let Condition { reason, message, .. } = self.failed("PodScheduled").or(self.failed("Ready"))?;
-            [message, reason].into_iter().find(|text| !text.is_empty()).cloned()
-        })
     }
 }

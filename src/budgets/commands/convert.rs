@@ -16,18 +16,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
 use self::documents::Flaw;
-use super::{
-    api::{
-        Amount, BUDGETS, Operation, PodUnavailableBudget, Spec,
-        settings::{BudgetSettings, Limit, MODE, ROLLOUTS, Share, UNREADY_PODS, every_pod},
+use super::{USUALLY_SKIPPED, Warnings};
+use crate::{
+    budgets::{
+        api::{
+            Amount, BUDGETS, Operation, PodUnavailableBudget, Spec,
+            settings::{BudgetSettings, Limit, MODE, ROLLOUTS, Share, UNREADY_PODS, every_pod},
+        },
+        index::pdb::{PDBS, StatusObject},
     },
-    index::pdb::{PDBS, StatusObject},
-    inspect::{USUALLY_SKIPPED, Warnings},
-};
-use crate::runtime::{
-    meta::{Key, Meta, MetaOnly, null_as_default},
-    selector::{is_label_key, is_label_value},
-    text::{dns_label, is_dns_part},
+    runtime::{
+        meta::{Key, Meta, MetaOnly, null_as_default},
+        selector::{is_label_key, is_label_value},
+        text::{dns_label, is_dns_part},
+    },
 };
 
 /// Labels by which Helm, Argo CD, Flux and kubectl claim an object. They would take a copy that
@@ -92,9 +94,9 @@ enum UnhealthyPods {
 
 /// Collects the budgets made from any number of sources.
 pub struct Converter<'a> {
-    /// If it is not given, a budget that the cluster enforces stays so, and any other audits.
+    /// Whether the budgets enforce. If that is not given, a budget that the cluster enforces stays so, and any other audits.
     pub enforce: Option<bool>,
-    /// A PodDisruptionBudget guards evictions alone.
+    /// What the budgets guard. A PodDisruptionBudget guards evictions alone.
     pub operations: &'a [Operation],
     pub warnings: &'a mut Warnings,
     pub budgets: Vec<Manifest>,
@@ -180,7 +182,8 @@ impl<'a> Converter<'a> {
             _ => {}
         }
         let dropped = enforced.into_iter().flatten().filter(|operation| !self.operations.contains(operation));
-        if let dropped @ [_, ..] = &dropped.map(|operation| operation.name()).collect::<Vec<_>>()[..] {
+        let dropped: Vec<_> = dropped.map(|operation| operation.name()).collect();
+        if !dropped.is_empty() {
             warn(&format!(
                 "its budget guards {} too, and this ends that; see --guard-all",
                 dropped.join(", ")

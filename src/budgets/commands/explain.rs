@@ -9,7 +9,7 @@ use super::{
     Fix, ShellCommand, Subject, Warnings, outage,
     probe::{Presence, Probe, Reply},
     snapshot::{Cluster, Ruling, Snapshot},
-    status::{Ailing, BudgetReport},
+    status::{BudgetReport, UnavailablePod},
     survey::{NO_CRD, Survey},
 };
 use crate::{
@@ -99,7 +99,7 @@ pub struct PdbReport {
     pub name: String,
     /// `None` until Kubernetes has counted it.
     pub counts: Option<PdbCounts>,
-    pub unavailable: Vec<Ailing>,
+    pub unavailable: Vec<UnavailablePod>,
 }
 
 #[derive(Debug, Serialize)]
@@ -165,12 +165,16 @@ pub(super) async fn explain(
     };
     let budgets = snapshot.namespace.budgets().filter(covers);
     let pdbs = snapshot.namespace.index().pdbs.values().filter(|pdb| pods.iter().any(|pod| pdb.covers(pod)));
+    let answers = if subject.kind == PODS
+        && let Some(pod) = answers.pop()
+    {
+        Answers::Pod(Box::new(pod))
+    } else {
+        Answers::Group { kind: subject.kind.kind, name: subject.name.clone(), pods: answers }
+    };
     Ok(Explanation {
         namespace: namespace.to_owned(),
-        answers: match answers.pop_if(|_| subject.kind == PODS) {
-            Some(pod) => Answers::Pod(Box::new(pod)),
-            None => Answers::Group { kind: subject.kind.kind, name: subject.name.clone(), pods: answers },
-        },
+        answers,
         levee: cluster.levee,
         budgets: budgets.map(|budget| BudgetReport::new(&snapshot, budget, cluster)).collect(),
         pdbs: pdbs.map(|pdb| PdbReport::new(&snapshot, pdb)).collect(),
@@ -178,7 +182,7 @@ pub(super) async fn explain(
     })
 }
 
-/// `None` if the subject does not exist.
+/// The pods that the question is about. `None` if the subject does not exist.
 fn pods_of(Subject { kind, name }: &Subject, snapshot: &Snapshot) -> Option<Vec<Pod>> {
     let index = snapshot.namespace.index();
     Some(match *kind {
@@ -245,11 +249,11 @@ impl Explainer<'_> {
             refusals.clear();
         }
 
-        let remedies = refusals.iter().map(|refusal| refusal.advice().fix);
-        for remedy in unanswered.then(outage::revive).into_iter().chain(remedies) {
-            if !self.remedies.contains(&remedy) {
-                self.remedies.push(remedy);
-            }
+        if unanswered {
+            self.advise(outage::revive());
+        }
+        for refusal in &refusals {
+            self.advise(refusal.advice().fix);
         }
         let refused = |refusal: &Refusal, reply: &Reply| Refused {
             by: refusal.names(),
@@ -271,6 +275,12 @@ impl Explainer<'_> {
             refusals: failure.into_iter().chain(refusals.iter().map(|one| refused(one, &reply))).collect(),
             exemption,
             audited: audited.iter().map(|one| refused(one, &Reply::Stopped)).collect(),
+        }
+    }
+
+    fn advise(&mut self, fix: Fix) {
+        if !self.remedies.contains(&fix) {
+            self.remedies.push(fix);
         }
     }
 
@@ -318,8 +328,9 @@ fn emergency_exit(namespace: &str, pods: &[PodAnswers]) -> Option<Fix> {
 
 impl PdbReport {
     fn new(snapshot: &Snapshot, pdb: &Pdb) -> Self {
-        let is_ailing = |pod: &&Pod| matches!(pod.state, State::Pending | State::NotReady) && pdb.covers(pod);
-        let ailing = snapshot.namespace.index().pods.iter().filter(is_ailing);
+        let is_unavailable =
+            |pod: &&Pod| matches!(pod.state, State::Pending | State::NotReady) && pdb.covers(pod);
+        let unavailable = snapshot.namespace.index().pods.iter().filter(is_unavailable);
         Self {
             name: pdb.name.clone(),
             counts: pdb.status.map(|status| PdbCounts {
@@ -328,8 +339,8 @@ impl PdbReport {
                 available: status.current_healthy,
                 allowed: status.disruptions_allowed,
             }),
-            unavailable: ailing
-                .filter_map(|pod| Some(Ailing::new(snapshot, pod, pod.why_unavailable()?)))
+            unavailable: unavailable
+                .filter_map(|pod| Some(UnavailablePod::new(snapshot, pod, pod.why_unavailable()?)))
                 .collect(),
         }
     }

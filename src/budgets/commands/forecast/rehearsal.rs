@@ -4,84 +4,92 @@
 //! A real drain evicts in no fixed order. The rehearsal takes the worst: pods that will not come back
 //! go first, and replacements that nobody waits for are the first to get a node.
 
-mod relief;
+mod remedies;
 
 use super::{
-    drain::{Fate, Outlook},
-    outage::{self, UNJUDGED},
-    room::{Loss, Room, Seeker},
-    snapshot::{Cluster, Snapshot},
+    Fate, Prediction,
+    needs::Needs,
+    scheduler::{NoReplacement, Replacement, Scheduler},
 };
-use crate::{
-    budgets::{
-        api::Operation,
-        checks::{
-            disruption::Disruption,
-            pdb::{HeldByPdb, PdbProblem},
-            refusal::Refusal,
-            settling::Settling,
-        },
-        count::{Count, ledger::Ledger, members::Membership},
-        index::{
-            kinds::JOBS,
-            pod::{Pod, State},
-        },
+use crate::budgets::{
+    api::Operation,
+    checks::{
+        disruption::Disruption,
+        pdb::{HeldByPdb, PdbProblem},
+        refusal::Refusal,
+        settling::Settling,
     },
-    runtime::meta::Key,
+    commands::{
+        outage::{self, UNJUDGED},
+        snapshot::{Cluster, Snapshot},
+    },
+    count::{Count, ledger::Ledger, members::Membership},
+    index::{
+        kinds::JOBS,
+        pod::{Pod, State},
+    },
 };
 
 /// The drain within one namespace.
 pub struct Rehearsal<'a> {
-    /// A copy, which ends as the drain would leave it.
+    /// A copy of the namespace, which ends as the drain would leave it.
     snapshot: Snapshot,
     cluster: &'a Cluster,
     /// The pods that have yet to go, each with its latest refusals.
     held: Vec<(Pod, Vec<Refusal>)>,
-    /// Those of this round that have yet to be replaced, each with whether its replacement would start.
+    /// The pods evicted in this round that have yet to be replaced, each with whether its replacement would start.
     evicted: Vec<(Pod, bool)>,
     /// The pods that a surge has detached in this round.
     detached: Vec<Pod>,
     /// Evicted pods that nothing healthy replaces, and those for which a surge has found no node.
-    lost: Vec<(Pod, Loss)>,
-    outlooks: Vec<(Pod, Outlook)>,
+    lost: Vec<(Pod, NoReplacement)>,
+    predictions: Vec<(Pod, Prediction)>,
 }
 
-/// Namespaces share the nodes, so they take each round together. Without a `room`, every replacement
+/// Namespaces share the nodes, so they take each round together. Without a `scheduler`, every replacement
 /// is taken to find a node.
-pub fn play(rehearsals: &mut [Rehearsal<'_>], mut room: Option<Room<'_>>) {
+pub fn play(rehearsals: &mut [Rehearsal<'_>], mut scheduler: Option<Scheduler<'_>>) {
     let mut moving = Vec::from_iter(rehearsals);
     for rehearsal in &mut moving {
         let mut held = std::mem::take(&mut rehearsal.held);
-        held.sort_by_cached_key(|(pod, _)| rehearsal.landing(pod, room.as_ref()).is_ok());
+        held.sort_by_cached_key(|(pod, _)| rehearsal.node_for_replacement(pod, scheduler.as_ref()).is_ok());
         rehearsal.held = held;
     }
     for round in 1.. {
-        moving.iter_mut().for_each(|rehearsal| rehearsal.evict_what_may_go(round, room.as_mut()));
+        for rehearsal in &mut moving {
+            rehearsal.evict_what_may_go(round, scheduler.as_mut());
+        }
         // What was under way before the drain has ended after the first round.
         moving.retain(|rehearsal| {
             round == 1 || !(rehearsal.evicted.is_empty() && rehearsal.detached.is_empty())
         });
         for awaited in [false, true] {
-            moving.iter_mut().for_each(|rehearsal| rehearsal.replace_evicted(awaited, room.as_mut()));
+            for rehearsal in &mut moving {
+                rehearsal.replace_evicted(awaited, scheduler.as_mut());
+            }
         }
-        moving.iter_mut().for_each(|rehearsal| rehearsal.replace_detached(room.as_mut()));
+        for rehearsal in &mut moving {
+            rehearsal.replace_detached(scheduler.as_mut());
+        }
         moving.retain(|rehearsal| !rehearsal.held.is_empty());
         if moving.is_empty() {
             return;
         }
-        moving.iter_mut().for_each(|rehearsal| rehearsal.settle());
+        for rehearsal in &mut moving {
+            rehearsal.pass_time();
+        }
     }
 }
 
 impl<'a> Rehearsal<'a> {
     pub fn new(snapshot: Snapshot, cluster: &'a Cluster, pods: Vec<Pod>) -> Self {
-        let (mut held, mut outlooks) = (Vec::new(), Vec::new());
+        let (mut held, mut predictions) = (Vec::new(), Vec::new());
         for pod in pods {
             if snapshot.namespace.index().terminating {
-                outlooks.push((pod, Fate::Now.because("its namespace is being deleted")));
+                predictions.push((pod, Fate::Now.because("its namespace is being deleted")));
             } else if snapshot.fails(&pod, Operation::Evict, cluster) {
                 let failure = outage::failure(Operation::Evict, &snapshot.namespace.name);
-                outlooks.push((pod, Fate::Stuck.because(failure).remedied_by(outage::revive())));
+                predictions.push((pod, Fate::Stuck.because(failure).with_fix(outage::revive())));
             } else {
                 held.push((pod, Vec::new()));
             }
@@ -93,19 +101,19 @@ impl<'a> Rehearsal<'a> {
             evicted: Vec::new(),
             detached: Vec::new(),
             lost: Vec::new(),
-            outlooks,
+            predictions,
         }
     }
 
     /// What has become of each pod, once the drain has been played.
-    pub fn into_outlooks(mut self) -> Vec<(Pod, Outlook)> {
-        let held = self.held.iter().map(|(pod, refusals)| (pod.clone(), self.impasse(refusals)));
+    pub fn into_predictions(mut self) -> Vec<(Pod, Prediction)> {
+        let held = self.held.iter().map(|(pod, refusals)| (pod.clone(), self.predict_held(refusals)));
         let held: Vec<_> = held.collect();
-        self.outlooks.extend(held);
-        self.outlooks
+        self.predictions.extend(held);
+        self.predictions
     }
 
-    fn evict_what_may_go(&mut self, round: u32, mut room: Option<&mut Room<'_>>) {
+    fn evict_what_may_go(&mut self, round: u32, mut scheduler: Option<&mut Scheduler<'_>>) {
         for (mut pod, earlier) in std::mem::take(&mut self.held) {
             let ruling = self.snapshot.rule(&pod, Operation::Evict, self.cluster);
             if !ruling.refusals.is_empty() {
@@ -113,11 +121,11 @@ impl<'a> Rehearsal<'a> {
                 self.held.push((pod, ruling.refusals));
                 continue;
             }
-            let waits = |on: &[Refusal], how: &str| Outlook {
+            let waits = |on: &[Refusal], how: &str| Prediction {
                 by: names(on),
                 ..Fate::Waits.because(format!("it goes in round {round}{how}"))
             };
-            let outlook = match (round, ruling.audited.first()) {
+            let prediction = match (round, ruling.audited.first()) {
                 _ if !ruling.gates.is_empty() => waits(&ruling.gates, ", if its gate says yes"),
                 (1, Some(refusal)) => Fate::Now.because(format!("audit mode, or else {refusal}")),
                 (1, None) if ruling.exemption == Some(UNJUDGED) => Fate::Now.because(UNJUDGED),
@@ -128,32 +136,37 @@ impl<'a> Rehearsal<'a> {
                 }
                 _ => waits(&earlier, ""),
             };
-            self.let_go(pod, outlook, room.as_deref_mut());
+            self.let_go(pod, prediction, scheduler.as_deref_mut());
         }
         if round > 1 && self.evicted.is_empty() && self.detached.is_empty() {
-            self.pass_a_deadline(room);
+            self.pass_a_deadline(scheduler);
         }
     }
 
-    fn let_go(&mut self, pod: Pod, mut outlook: Outlook, room: Option<&mut Room<'_>>) {
+    fn let_go(&mut self, pod: Pod, mut prediction: Prediction, scheduler: Option<&mut Scheduler<'_>>) {
         self.evicted.push((pod.clone(), self.would_start(&pod)));
         self.evict(&pod);
-        if let Some(room) = room.filter(|_| pod.state != State::Finished) {
-            room.change_load(&self.key(&pod), &pod.node, i128::saturating_sub);
+        if let (Some(scheduler), Some(needs)) = (scheduler, self.needs_of(&pod))
+            && pod.state != State::Finished
+        {
+            scheduler.remove_pod(&pod.node, needs);
         }
-        outlook.warnings.extend(self.outage_without(&pod));
-        self.outlooks.push((pod, outlook));
+        prediction.warnings.extend(self.outage_without(&pod));
+        self.predictions.push((pod, prediction));
     }
 
-    fn key(&self, pod: &Pod) -> Key {
-        Key::new(&self.snapshot.namespace.name, &*pod.name)
+    fn needs_of(&self, pod: &Pod) -> Option<&Needs> {
+        Some(&self.snapshot.details.get(&pod.name)?.needs)
     }
 
     /// Says so if an evicted pod was the last one that served for its workload.
     fn outage_without(&self, pod: &Pod) -> Option<String> {
         let index = self.snapshot.namespace.index();
         let chain = index.owners.chain(pod.owner.as_deref());
-        let (workload, _) = chain.workload().filter(|_| pod.is_available() && !chain.is_torn_down())?;
+        if !pod.is_available() || chain.is_torn_down() {
+            return None;
+        }
+        let (workload, _) = chain.workload()?;
         let serves = |other: &Pod| {
             other.is_available()
                 && (other.owner == pod.owner
@@ -164,7 +177,7 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn evict(&mut self, pod: &Pod) {
-        self.restate(Some(pod));
+        self.update_statuses(Some(pod));
         for pdb in self
             .snapshot
             .namespace
@@ -181,69 +194,76 @@ impl<'a> Rehearsal<'a> {
     }
 
     /// The node of the pod's replacement, or why there will be none.
-    fn landing<'r>(&self, pod: &Pod, room: Option<&Room<'r>>) -> Result<&'r str, Loss> {
+    fn node_for_replacement<'r>(
+        &self,
+        pod: &Pod,
+        scheduler: Option<&Scheduler<'r>>,
+    ) -> Result<&'r str, NoReplacement> {
         if pod.owner.is_none() || self.is_torn_down(pod) {
-            return Err(Loss::NoController);
+            return Err(NoReplacement::NoController);
         }
-        let (Some(room), Some(details)) = (room, self.snapshot.details.get(&pod.name)) else { return Ok("") };
+        let (Some(scheduler), Some(needs)) = (scheduler, self.needs_of(pod)) else { return Ok("") };
         // A detached pod is still there while its replacement starts.
         let neighbours = self
             .snapshot
             .active_pods()
             .filter(|other| other.name != pod.name || pod.detached().is_some())
             .collect();
-        room.find(&Seeker { key: self.key(pod), pod, needs: details.needs(), neighbours })
+        scheduler.find_node(&Replacement { namespace: &self.snapshot.namespace.name, pod, needs, neighbours })
     }
 
     fn is_torn_down(&self, pod: &Pod) -> bool {
         self.snapshot.namespace.index().owners.chain(pod.owner.as_deref()).is_torn_down()
     }
 
-    /// If no pod of an owner is Ready, the fault is likely to be in what they share. Those that this
-    /// round has evicted tell as much as the others.
+    /// Whether the pod's replacement would turn Ready. If no pod of its owner is Ready, the fault is likely to
+    /// be in what they share. The pods that this round has evicted tell as much as the others.
     fn would_start(&self, pod: &Pod) -> bool {
         let mut others = self.snapshot.active_pods().chain(self.evicted.iter().map(|(pod, _)| pod));
         is_healthy(pod) || others.any(|other| other.owner == pod.owner && is_healthy(other))
     }
 
     /// Replaces the evicted pods that some held pod waits for, or else the others.
-    fn replace_evicted(&mut self, awaited: bool, mut room: Option<&mut Room<'_>>) {
+    fn replace_evicted(&mut self, awaited: bool, mut scheduler: Option<&mut Scheduler<'_>>) {
         for (pod, starts) in std::mem::take(&mut self.evicted) {
             let mut refusals = self.held.iter().flat_map(|(_, refusals)| refusals);
-            match refusals.any(|refusal| self.counts(refusal, &pod)) == awaited {
-                true => self.replace(pod, starts, room.as_deref_mut()),
-                false => self.evicted.push((pod, starts)),
+            if refusals.any(|refusal| self.is_short_of(refusal, &pod)) == awaited {
+                self.replace(pod, starts, scheduler.as_deref_mut());
+            } else {
+                self.evicted.push((pod, starts));
             }
         }
     }
 
-    fn replace(&mut self, mut pod: Pod, starts: bool, room: Option<&mut Room<'_>>) {
+    fn replace(&mut self, mut pod: Pod, starts: bool, scheduler: Option<&mut Scheduler<'_>>) {
         // A StatefulSet waits for a pod to be gone. Other controllers have replaced it already.
         let is_awaited = pod.owner.as_ref().is_some_and(|owner| &*owner.name.kind == "StatefulSet");
         if !(pod.is_active() || (pod.state == State::Terminating && is_awaited)) || pod.detached().is_some() {
             return;
         }
-        match self.landing(&pod, room.as_deref()) {
+        match self.node_for_replacement(&pod, scheduler.as_deref()) {
             Ok(node) => {
-                if let Some(room) = room {
-                    room.change_load(&self.key(&pod), node, i128::saturating_add);
+                if let (Some(scheduler), Some(needs)) = (scheduler, self.needs_of(&pod)) {
+                    scheduler.add_pod(node, needs);
                 }
                 pod.state = if starts { State::Ready } else { State::NotReady };
                 (pod.node, pod.withdrawn) = (node.into(), false);
                 self.snapshot.namespace.set_pod(&pod.name.clone(), Some(pod));
             }
-            Err(loss) => {
-                let warning =
-                    (!self.is_torn_down(&pod)).then(|| format!("it would not come back: {}", loss.reason()));
-                let evicted = self.outlooks.iter_mut().rfind(|(evicted, _)| evicted.name == pod.name);
-                evicted.into_iter().for_each(|(_, outlook)| outlook.warnings.extend(warning.clone()));
-                self.lost.push((pod, loss));
+            Err(why) => {
+                if !self.is_torn_down(&pod)
+                    && let Some((_, prediction)) =
+                        self.predictions.iter_mut().rfind(|(evicted, _)| evicted.name == pod.name)
+                {
+                    prediction.warnings.push(format!("it would not come back: {}", why.reason()));
+                }
+                self.lost.push((pod, why));
             }
         }
     }
 
     /// Does what time, levee and the disruption controller do while a drain waits.
-    fn settle(&mut self) {
+    fn pass_time(&mut self) {
         for name in self.snapshot.budget_names() {
             if let Some(budget) = self.snapshot.namespace.budget_mut(&name) {
                 budget.ledger = Ledger::default();
@@ -258,7 +278,7 @@ impl<'a> Rehearsal<'a> {
             pod.state_since = 0;
             self.snapshot.namespace.set_pod(&pod.name.clone(), Some(pod));
         }
-        self.restate(None);
+        self.update_statuses(None);
         let namespace = &mut self.snapshot.namespace;
         let mut pdbs = std::mem::take(namespace.pdbs_mut());
         for pdb in pdbs.values_mut() {
@@ -273,7 +293,7 @@ impl<'a> Rehearsal<'a> {
     }
 
     /// Stores the disrupted domains and the sizes of groups, which are all of a status that later verdicts depend on.
-    fn restate(&mut self, evicted: Option<&Pod>) {
+    fn update_statuses(&mut self, evicted: Option<&Pod>) {
         let (namespace, view) = (&mut self.snapshot.namespace, self.cluster.view());
         let stateful = namespace.budgets().filter(|budget| {
             (budget.settings.topology_key.is_some() || budget.settings.has_groups())
@@ -289,8 +309,9 @@ impl<'a> Rehearsal<'a> {
                 count.reserve(pod, Disruption::new(Operation::Evict, pod.clone()).reservation(0, [].into()));
             }
             let Some((status, budget)) = count.status().zip(namespace.budget_mut(&name)) else { continue };
-            match budget.counted().is_some().then_some(&mut budget.stored) {
-                Some(Some(stored)) => {
+            let is_counted = budget.counted().is_some();
+            match &mut budget.stored {
+                Some(stored) if is_counted => {
                     stored.disrupted_domain = status.disrupted_domain;
                     stored.disrupted_domain_pods = status.disrupted_domain_pods;
                     stored.groups = status.groups;
@@ -300,32 +321,33 @@ impl<'a> Rehearsal<'a> {
         }
     }
 
-    /// The outlook of a pod that is still held when nothing moves any more.
-    fn impasse(&self, refusals: &[Refusal]) -> Outlook {
-        let outlooks = refusals.iter().rev().map(|refusal| {
-            let lost: Vec<_> = self.lost.iter().filter(|(pod, _)| self.counts(refusal, pod)).collect();
-            let is_ailing = |pod: &Pod| pod.is_active() && !pod.is_available() && self.counts(refusal, pod);
+    /// The prediction for a pod that is still held when nothing moves any more.
+    fn predict_held(&self, refusals: &[Refusal]) -> Prediction {
+        let predictions = refusals.iter().rev().map(|refusal| {
+            let lost: Vec<_> = self.lost.iter().filter(|(pod, _)| self.is_short_of(refusal, pod)).collect();
+            let is_unavailable =
+                |pod: &Pod| pod.is_active() && !pod.is_available() && self.is_short_of(refusal, pod);
             let may_recover =
-                !refusal.is_hopeless() && self.snapshot.namespace.index().pods.iter().any(is_ailing);
+                !refusal.is_hopeless() && self.snapshot.namespace.index().pods.iter().any(is_unavailable);
             let fate = match lost.iter().find(|(pod, _)| pod.is_available()) {
-                Some((pod, loss)) if !may_recover => {
+                Some((pod, why)) if !may_recover => {
                     let reason = match self.snapshot.namespace.index().pods.get(&pod.name) {
-                        Some(_) => format!("a surge makes no room: {}", loss.reason()),
-                        None => format!("no room is left once {} has gone, and {}", pod.name, loss.reason()),
+                        Some(_) => format!("a surge makes no room: {}", why.reason()),
+                        None => format!("no room is left once {} has gone, and {}", pod.name, why.reason()),
                     };
-                    return Fate::Never.because(reason).remedied_by(loss.remedy());
+                    return Fate::Never.because(reason).with_fix(why.fix());
                 }
                 _ if refusal.is_hopeless() || !(may_recover || lost.is_empty()) => Fate::Never,
                 _ => Fate::Stuck,
             };
-            fate.because(refusal.to_string()).remedied_by(refusal.advice().fix)
+            fate.because(refusal.to_string()).with_fix(refusal.advice().fix)
         });
-        let worst = outlooks.max_by_key(|outlook| outlook.fate);
-        Outlook { by: names(refusals), ..worst.unwrap_or_else(|| Fate::Stuck.because("it is held")) }
+        let worst = predictions.max_by_key(|prediction| prediction.fate);
+        Prediction { by: names(refusals), ..worst.unwrap_or_else(|| Fate::Stuck.because("it is held")) }
     }
 
     /// Whether `pod` is one of those that `refusal` is short of.
-    fn counts(&self, refusal: &Refusal, pod: &Pod) -> bool {
+    fn is_short_of(&self, refusal: &Refusal, pod: &Pod) -> bool {
         let (namespace, index) = (&self.snapshot.namespace, self.snapshot.namespace.index());
         if let Some(name) = &refusal.budget {
             return namespace.budget(name).is_some_and(|budget| budget.covers(pod, index) == Membership::In);
@@ -337,7 +359,7 @@ impl<'a> Rehearsal<'a> {
     }
 }
 
-/// As Kubernetes sees it, which knows nothing of labels that declare a pod unavailable.
+/// Whether a PodDisruptionBudget counts the pod as healthy. Kubernetes knows nothing of labels that declare a pod unavailable.
 fn is_healthy(pod: &Pod) -> bool {
     matches!(pod.state, State::Ready | State::Updating)
 }

@@ -7,8 +7,8 @@ use crate::budgets::{
         settings::{EXEMPT_USERS, ROLLOUTS},
     },
     checks::{caller::Caller, disruption::Disruption},
+    commands::{Fix, ShellCommand, snapshot::Snapshot},
     count::budget::Budget,
-    inspect::{Fix, ShellCommand, snapshot::Snapshot},
 };
 
 pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {

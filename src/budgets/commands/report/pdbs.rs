@@ -9,11 +9,11 @@ use crate::budgets::{
         pdb::{self, HeldByPdb, PdbProblem},
         surge,
     },
+    commands::{Fix, ShellCommand, snapshot::Snapshot, some_of},
     index::{
         pdb::Pdb,
         pod::{Pod, State},
     },
-    inspect::{Fix, ShellCommand, snapshot::Snapshot, some_of},
 };
 
 pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {

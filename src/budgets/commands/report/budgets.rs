@@ -13,12 +13,12 @@ use crate::budgets::{
         unknown_member::UnknownMember,
         unlabelled::Unlabelled,
     },
-    count::{Count, Counts, budget::Budget},
-    inspect::{
+    commands::{
         Fix, ShellCommand,
         snapshot::{Cluster, Reach, Snapshot},
         some_of,
     },
+    count::{Count, Counts, budget::Budget},
 };
 
 pub fn findings(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Finding> {

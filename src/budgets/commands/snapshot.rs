@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::bail;
 
-use super::{outage::UNJUDGED, probe::Presence};
+use super::{details::PodDetails, outage::UNJUDGED, probe::Presence};
 use crate::budgets::{
     api::{Need, Operation, Owner, OwnerName},
     checks::{
@@ -28,7 +28,7 @@ use crate::budgets::{
         Nodes,
         node::{Drain, Drains},
         owners::Lookup,
-        pod::{Pod, PodObject},
+        pod::Pod,
         workload::{Failure, Size, Workload},
     },
 };
@@ -37,11 +37,11 @@ use crate::budgets::{
 #[derive(Clone)]
 pub struct Cluster {
     pub now: Now,
-    /// The error says why the user cannot list them.
+    /// The labels of the nodes, or why the user cannot list them.
     pub nodes: Result<Arc<Nodes>, String>,
     pub drains: Drains,
     pub reach: Reach,
-    /// `None` if no answer depends on it.
+    /// Whether levee answers. `None` if no answer depends on that.
     pub levee: Option<Presence>,
 }
 
@@ -57,7 +57,7 @@ impl Cluster {
         View { drains: Some(&self.drains), ..View::complete(self.now, self.nodes.as_deref().ok()) }
     }
 
-    /// As it would be once `nodes` are cordoned.
+    /// The cluster as it would be once `nodes` are cordoned.
     pub fn draining(&self, nodes: &BTreeSet<String>) -> Self {
         let mut cluster = self.clone();
         for node in nodes {
@@ -83,8 +83,8 @@ impl Cluster {
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub namespace: Namespace,
-    /// For the pods that were asked about, and those that are unavailable.
-    pub details: BTreeMap<Arc<str>, Arc<PodObject>>,
+    /// The details of the pods that were asked about, and those that are unavailable.
+    pub details: BTreeMap<Arc<str>, Arc<PodDetails>>,
     /// The operations that fail here while levee is down.
     pub fails_closed: BTreeSet<Operation>,
 }
@@ -92,7 +92,7 @@ pub struct Snapshot {
 /// What a request would meet.
 #[derive(Default)]
 pub struct Ruling {
-    /// None if it would be admitted. Hopeless ones come first.
+    /// Empty if the request would be admitted. Hopeless ones come first.
     pub refusals: Vec<Refusal>,
     /// What budgets in audit mode would have refused.
     pub audited: Vec<Refusal>,
@@ -122,7 +122,7 @@ impl Snapshot {
         self.active_pods().filter(|pod| budget.covers(pod, self.namespace.index()) != Membership::Out)
     }
 
-    /// Also those that may cover it.
+    /// The budgets that cover a pod, or may cover it.
     pub fn budgets_over<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {
         self.namespace
             .budgets()
@@ -179,12 +179,12 @@ impl Snapshot {
     /// levee's verdict, and for an eviction the one that the API server reaches after it.
     pub fn rule(&mut self, pod: &Pod, operation: Operation, cluster: &Cluster) -> Ruling {
         let mut ruling = Ruling { unanswered: self.fails(pod, operation, cluster), ..Ruling::default() };
-        let unreached =
-            cluster.out_of_reach(&self.namespace.name).filter(|_| self.budgets_over(pod).next().is_some());
+        let is_covered = self.budgets_over(pod).next().is_some();
+        let unreached = cluster.out_of_reach(&self.namespace.name);
         let disruption = Disruption::new(operation, pod.clone());
         match assess(&mut self.namespace, &disruption, cluster.view(), |_| false) {
             _ if ruling.unanswered => {}
-            _ if unreached.is_some() => ruling.exemption = unreached,
+            _ if is_covered && unreached.is_some() => ruling.exemption = unreached,
             Assessment::Unguarded => ruling.exemption = Some(self.why_unguarded(pod, operation)),
             Assessment::TornDown => ruling.exemption = Some("its workload or namespace is going away"),
             _ if cluster.is_down() => ruling.exemption = Some(UNJUDGED),

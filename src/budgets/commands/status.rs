@@ -48,7 +48,7 @@ pub struct BudgetReport {
     pub available: u32,
     pub allowed: u32,
     pub workloads: Vec<WorkloadReport>,
-    pub unavailable: Vec<Ailing>,
+    pub unavailable: Vec<UnavailablePod>,
     /// Pods that the workloads want and that do not exist.
     pub missing: u32,
     pub topology_key: Option<String>,
@@ -82,7 +82,7 @@ pub struct GangReport {
     pub name: String,
     pub shard: Option<String>,
     pub size: u32,
-    /// How many of its pods are.
+    /// How many of its pods are available.
     pub available: u32,
 }
 
@@ -162,7 +162,7 @@ pub struct WorkloadReport {
 
 /// A pod that does not count as available.
 #[derive(Debug, Serialize)]
-pub struct Ailing {
+pub struct UnavailablePod {
     pub name: String,
     pub node: Option<String>,
     pub reason: &'static str,
@@ -222,19 +222,22 @@ impl BudgetReport {
         if cluster.is_down() && unreached.is_none() {
             let failing = settings.operations.intersection(&snapshot.fails_closed);
             let failing: Vec<_> = failing.map(|operation| operation.name()).collect();
-            (allowed, problem) = match failing.is_empty() {
-                true => (allowed, Some(format!("{DOWN}: requests pass unjudged"))),
-                false => (0, Some(format!("{DOWN}: {} requests fail", failing.join(", ")))),
-            };
+            if failing.is_empty() {
+                problem = Some(format!("{DOWN}: requests pass unjudged"));
+            } else {
+                allowed = 0;
+                problem = Some(format!("{DOWN}: {} requests fail", failing.join(", ")));
+            }
         }
         let no_protect = snapshot.pods_under(budget).filter(|pod| pod.no_protect);
-        let ailing = |(pod, why)| {
-            let ailing = Ailing::new(snapshot, pod, why);
-            let settles =
-                count.settling.get(&pod.name).map(|left| format!("for {} s more", left.as_secs() + 1));
-            Ailing { detail: settles.or(ailing.detail), ..ailing }
-        };
-        let unavailable: Vec<_> = count.unavailable().map(ailing).collect();
+        let mut unavailable = Vec::new();
+        for (pod, why) in count.unavailable() {
+            let mut report = UnavailablePod::new(snapshot, pod, why);
+            if let Some(left) = count.settling.get(&pod.name) {
+                report.detail = Some(format!("for {} s more", left.as_secs() + 1));
+            }
+            unavailable.push(report);
+        }
         let missing =
             if count.groups.is_some() { count.pods.size } else { counts.size }.saturating_sub(count.active);
         let moving = snapshot.pods_under(budget).filter(|pod| pod.detached().is_some());
@@ -267,8 +270,8 @@ impl BudgetReport {
             disrupted_domain: budget.stored.as_ref().and_then(|stored| stored.disrupted_domain.clone()),
             problem,
             no_protect: no_protect.map(|pod| pod.name.to_string()).collect(),
-            shards: count.groups.iter().flat_map(shards).collect(),
-            gangs: count.groups.iter().flat_map(gangs).collect(),
+            shards: count.groups.iter().filter(|groups| groups.has_shards()).flat_map(shards).collect(),
+            gangs: count.groups.iter().filter(|groups| groups.has_gangs()).flat_map(gangs).collect(),
             moving: moving.map(|pod| pod.name.to_string()).collect(),
             forced: count.forced.as_ref().map(|forced| forced.pod.clone()),
         }
@@ -276,7 +279,7 @@ impl BudgetReport {
 }
 
 fn shards(groups: &Groups<'_>) -> impl Iterator<Item = ShardReport> {
-    groups.shards().filter(|_| groups.has_shards()).map(|(name, counts)| ShardReport {
+    groups.shards().map(|(name, counts)| ShardReport {
         name: name.to_owned(),
         total: counts.total,
         required: counts.desired,
@@ -286,7 +289,7 @@ fn shards(groups: &Groups<'_>) -> impl Iterator<Item = ShardReport> {
 }
 
 fn gangs(groups: &Groups<'_>) -> impl Iterator<Item = GangReport> {
-    groups.all().filter(|_| groups.has_gangs()).map(|(shard, gang, group)| GangReport {
+    groups.all().map(|(shard, gang, group)| GangReport {
         name: gang.clone(),
         shard: groups.has_shards().then(|| shard.clone()),
         size: group.size,
@@ -306,13 +309,13 @@ fn problem(snapshot: &Snapshot, count: &Count<'_>, cluster: &Cluster) -> Option<
     }
 }
 
-impl Ailing {
+impl UnavailablePod {
     pub(super) fn new(snapshot: &Snapshot, pod: &Pod, reason: &'static str) -> Self {
         Self {
             name: pod.name.to_string(),
             node: (!pod.node.is_empty()).then(|| pod.node.to_string()),
             reason,
-            detail: snapshot.details.get(&pod.name).and_then(|details| details.complaint()),
+            detail: snapshot.details.get(&pod.name).and_then(|details| details.complaint.clone()),
         }
     }
 }

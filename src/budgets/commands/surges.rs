@@ -69,7 +69,7 @@ impl Snapshot {
         Ok(())
     }
 
-    /// One pod stands for its ReplicaSet.
+    /// Rules out the surges that meet an obstacle. The first pod of each ReplicaSet stands for the others.
     async fn decline_obstructed(
         &mut self,
         client: &Client,
@@ -81,7 +81,9 @@ impl Snapshot {
             let Some(first) = pods.first() else { continue };
             surroundings::turn_to(&mut around, client, &namespace, &first.name).await?;
             if let Some(why) = around.obstacle() {
-                pods.iter_mut().for_each(|pod| self.decline_surge(pod, &why));
+                for pod in &mut pods {
+                    self.decline_surge(pod, &why);
+                }
             }
         }
         Ok(())

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Rehearsal, names};
+use super::{Fate, Rehearsal, Scheduler, names};
 use crate::{
     budgets::{
         api::surge::{Detached, SurgeState, TEMPLATE_HASH},
         checks::{deadline::Deadline, refusal::Refusal, surge::Surge},
         index::pod::Pod,
-        inspect::{drain::Fate, room::Room},
     },
     runtime::selector::Labels,
 };
@@ -17,16 +16,18 @@ impl Rehearsal<'_> {
     /// Takes `pod` from its ReplicaSet, if that would end all its `refusals` and `maxSurge` allows it.
     pub(super) fn detach_if_due(&mut self, pod: &mut Pod, refusals: &[Refusal]) {
         let index = self.snapshot.namespace.index();
-        let surges = refusals.iter().all(|refusal| refusal.relief.is_surging());
-        let Some(Surge::Due(deployment)) =
-            refusals.first().filter(|_| surges).and_then(|r| r.relief.surge.as_ref())
+        if !refusals.iter().all(|refusal| refusal.relief.is_surging()) {
+            return;
+        }
+        let Some(Surge::Due(deployment)) = refusals.first().and_then(|first| first.relief.surge.as_ref())
         else {
             return;
         };
-        let most = index.owners.link(deployment).found().map_or(0, |found| found.rollout.max_surge);
-        let Some(set) = pod.owner.as_deref().filter(|_| index.pods.active_of(deployment) < most) else {
+        let max_surge = index.owners.link(deployment).found().map_or(0, |found| found.rollout.max_surge);
+        if index.pods.active_of(deployment) >= max_surge {
             return;
-        };
+        }
+        let Some(set) = pod.owner.as_deref() else { return };
         let detached = Detached {
             replica_set: set.clone(),
             hash: pod.labels.label(TEMPLATE_HASH).unwrap_or_default().to_owned(),
@@ -40,34 +41,33 @@ impl Rehearsal<'_> {
     }
 
     /// Starts the replacements of this round's detached pods, and puts back those that get none.
-    pub(super) fn replace_detached(&mut self, mut room: Option<&mut Room<'_>>) {
+    pub(super) fn replace_detached(&mut self, mut scheduler: Option<&mut Scheduler<'_>>) {
         for pod in std::mem::take(&mut self.detached) {
             let owner = pod.detached().map(|detached| Arc::new(detached.replica_set.clone()));
             let mut attached = pod.clone();
             (attached.owner, attached.surge) = (owner, None);
-            match self.landing(&pod, room.as_deref()) {
+            match self.node_for_replacement(&pod, scheduler.as_deref()) {
                 Ok(node) => {
-                    if let Some(room) = room.as_deref_mut() {
-                        room.change_load(&self.key(&pod), node, i128::saturating_add);
+                    if let (Some(scheduler), Some(needs)) = (scheduler.as_deref_mut(), self.needs_of(&pod)) {
+                        scheduler.add_pod(node, needs);
                     }
                     (attached.name, attached.node) =
                         (format!("the replacement of {}", pod.name).into(), node.into());
                     self.snapshot.namespace.set_pod(&attached.name.clone(), Some(attached));
                 }
-                Err(loss) => {
-                    self.snapshot.decline_surge(&mut attached, loss.reason());
-                    self.held
-                        .iter_mut()
-                        .filter(|(held, _)| held.name == pod.name)
-                        .for_each(|(held, _)| *held = attached.clone());
-                    self.lost.push((attached, loss));
+                Err(why) => {
+                    self.snapshot.decline_surge(&mut attached, why.reason());
+                    if let Some((held, _)) = self.held.iter_mut().find(|(held, _)| held.name == pod.name) {
+                        *held = attached.clone();
+                    }
+                    self.lost.push((attached, why));
                 }
             }
         }
     }
 
     /// Lets one pod go beyond the limit, now that nothing else moves.
-    pub(super) fn pass_a_deadline(&mut self, room: Option<&mut Room<'_>>) {
+    pub(super) fn pass_a_deadline(&mut self, scheduler: Option<&mut Scheduler<'_>>) {
         let longest = |refusals: &[Refusal]| {
             let left = refusals.iter().map(|refusal| match refusal.relief.deadline? {
                 Deadline::Running { left, .. } => Some(left),
@@ -79,14 +79,14 @@ impl Rehearsal<'_> {
             self.held.iter().enumerate().find_map(|(place, (_, refusals))| Some((place, longest(refusals)?)));
         let Some((place, left)) = first else { return };
         let (pod, refusals) = self.held.remove(place);
-        let mut outlook = Fate::Waits.because(format!(
+        let mut prediction = Fate::Waits.because(format!(
             "it goes once its deadline has passed, after {} min",
             left.as_secs().div_ceil(60).max(1)
         ));
-        outlook.by = names(&refusals);
-        outlook
+        prediction.by = names(&refusals);
+        prediction
             .warnings
-            .push(format!("a deadline lets it go beyond the limit of {}", outlook.by.join(" and ")));
-        self.let_go(pod, outlook, room);
+            .push(format!("a deadline lets it go beyond the limit of {}", prediction.by.join(" and ")));
+        self.let_go(pod, prediction, scheduler);
     }
 }

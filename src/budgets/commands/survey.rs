@@ -4,13 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result};
 use futures::{StreamExt, stream};
-use k8s_openapi::{api::admissionregistration::v1::ValidatingWebhookConfiguration, jiff::Timestamp};
+use k8s_openapi::{
+    api::{admissionregistration::v1::ValidatingWebhookConfiguration, core},
+    jiff::Timestamp,
+};
 use kube::Client;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::{
-    USUALLY_SKIPPED, Warnings,
+    USUALLY_SKIPPED, Warnings, decode,
+    details::PodDetails,
     outage::{self, DOWN},
     probe::{Presence, Probe, Reply},
     snapshot::{Cluster, Reach, Snapshot},
@@ -27,14 +31,13 @@ use crate::{
             node::{Drains, Node},
             owners::Link,
             pdb::{PDBS, Pdb},
-            pod::{Pod, PodObject},
+            pod::Pod,
             workload::WorkloadObject,
         },
     },
     runtime::{
         discovery::{Kind, NAMESPACES, NODES, PODS, Resource},
         meta::MetaOnly,
-        watch::Identity,
     },
 };
 
@@ -89,7 +92,8 @@ impl<'a> Survey<'a> {
         };
         if let Some(resource) = resource {
             let store = |snapshot: &mut Snapshot, object: &RawValue| {
-                parse(object).map(|budget| _ = snapshot.namespace.set_budget(budget, now))
+                snapshot.namespace.set_budget(parse(object)?, now);
+                Ok(())
             };
             survey.list(resource, store).await?;
         }
@@ -113,16 +117,20 @@ impl<'a> Survey<'a> {
             };
             self.list(kind.preferred(), store).await?;
         }
+        let mut warnings = Warnings::new();
         let store = |snapshot: &mut Snapshot, object: &RawValue| {
-            let object: PodObject = parse(object)?;
-            let pod = object.reduce();
+            let pod: Pod = parse(object)?;
             if asked_about(&pod) || (pod.is_active() && !pod.is_available()) {
-                snapshot.details.insert(pod.name.clone(), object.into());
+                let whole = decode::leniently::<core::v1::Pod>(PODS, object, &mut warnings);
+                snapshot
+                    .details
+                    .insert(pod.name.clone(), whole.map(PodDetails::from).unwrap_or_default().into());
             }
             snapshot.namespace.set_pod(&pod.name.clone(), Some(pod));
             Ok(())
         };
         self.list(PODS.preferred(), store).await?;
+        self.warnings.append(&mut warnings);
         self.look_up_owners(asked_about).await;
 
         let has_entries = self.read_reach().await?;
@@ -132,7 +140,9 @@ impl<'a> Survey<'a> {
             self.read_nodes().await;
         }
         let view = self.cluster.view();
-        self.snapshots.values_mut().for_each(|snapshot| snapshot.namespace.refresh_all(&view));
+        for snapshot in self.snapshots.values_mut() {
+            snapshot.namespace.refresh_all(&view);
+        }
         Ok(())
     }
 
@@ -141,7 +151,9 @@ impl<'a> Survey<'a> {
         let visit = |object: Box<RawValue>| {
             if let (Ok(MetaOnly { metadata }), Ok(Node { labels, drain })) = (parse(&object), parse(&object))
             {
-                drains.extend(drain.is_on().then(|| (metadata.name.clone(), drain)));
+                if drain.is_on() {
+                    drains.insert(metadata.name.clone(), drain);
+                }
                 nodes.insert(metadata.name, labels);
             }
         };
@@ -172,19 +184,15 @@ impl<'a> Survey<'a> {
         self.warnings.push(warning);
     }
 
-    /// An object that cannot be read is left out, as the webhook leaves it out.
+    /// Lists a kind into the snapshots. An object that cannot be read is left out, as the webhook leaves it out.
     async fn list(
         &mut self,
         resource: Resource,
         mut store: impl FnMut(&mut Snapshot, &RawValue) -> serde_json::Result<()>,
     ) -> Result<()> {
-        #[derive(Default, Deserialize)]
-        struct Header {
-            metadata: Identity,
-        }
         let Self { client, namespace, snapshots, warnings, .. } = self;
         let visit = |object: Box<RawValue>| {
-            let Header { metadata } = parse(&object).unwrap_or_default();
+            let metadata = decode::identity(&object);
             let snapshot =
                 snapshots.entry(metadata.namespace.clone()).or_insert_with_key(|name| Snapshot::new(name));
             if let Err(cause) = store(snapshot, &object) {
@@ -196,7 +204,8 @@ impl<'a> Survey<'a> {
         listed.map_err(|error| error.advice(&resource.kind.listing(namespace)))
     }
 
-    /// Rights within a namespace need not include reading it. It then counts as not terminating.
+    /// Reads the labels of namespaces, and which are terminating. A user with rights in a namespace need not
+    /// have the right to read it, and it then counts as not terminating.
     async fn read_namespaces(&mut self) -> Result<()> {
         let api = NAMESPACES.preferred().api(self.client, "");
         let read = match self.namespace {
@@ -285,7 +294,9 @@ impl<'a> Survey<'a> {
         });
         // The entries are not what the budgets ask for if either was changed during the outage.
         match eviction {
-            Reply::Unanswered => _ = snapshot.fails_closed.insert(Operation::Evict),
+            Reply::Unanswered => {
+                snapshot.fails_closed.insert(Operation::Evict);
+            }
             Reply::Passed if presence == Presence::Down && closes(snapshot) => snapshot.fails_closed.clear(),
             _ => {}
         }

@@ -8,10 +8,8 @@ use kube::Client;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    api::{BUDGETS, PodUnavailableBudget, RECOUNT, Status},
-    inspect::status::NO_CRD,
-};
+use super::survey::NO_CRD;
+use crate::budgets::api::{BUDGETS, PodUnavailableBudget, RECOUNT, Status};
 
 const LIMIT: Duration = Duration::from_secs(30);
 /// A CRD that prunes the acknowledgement shows only a new total, so this is how long one may take.

@@ -7,17 +7,19 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{Client, api::Patch};
 use serde::de::IgnoredAny;
 
-use super::{
-    api::{
-        Owner,
-        surge::{Ended, SURGE_STATE, SurgePatch, SurgeState},
+use crate::{
+    budgets::{
+        api::{
+            Owner,
+            surge::{Ended, SURGE_STATE, SurgePatch, SurgeState},
+        },
+        index::kinds::{DEPLOYMENTS, REPLICA_SETS},
     },
-    index::kinds::{DEPLOYMENTS, REPLICA_SETS},
-};
-use crate::runtime::{
-    client::ApiError,
-    discovery::PODS,
-    meta::{Key, Meta, MetaOnly, version_number},
+    runtime::{
+        client::ApiError,
+        discovery::PODS,
+        meta::{Key, Meta, MetaOnly, version_number},
+    },
 };
 
 /// A patch fails if the pod has changed since it was listed, and the pods are then listed again.
@@ -29,20 +31,23 @@ const CANDIDATES: &str = "!pod-template-hash";
 pub async fn all(client: &Client, namespace: &str) -> Result<BTreeMap<Key, Result<()>>> {
     let (pods, mut outcomes) = (PODS.preferred(), BTreeMap::new());
     for round in 1..=ROUNDS {
-        let mut plans = Vec::new();
+        let mut patches = Vec::new();
         let visit = |MetaOnly { metadata }| {
-            let key = || Key::new(&metadata.namespace, &metadata.name);
-            plans.extend(plan(&metadata, Timestamp::now()).map(|plan| (key(), plan)));
+            if let Some(patch) = patch_for(&metadata, Timestamp::now()) {
+                patches.push((Key::new(metadata.namespace, metadata.name), patch));
+            }
         };
         let listed = pods.api(client, namespace).each(CANDIDATES, visit).await;
         listed.map_err(|error| error.advice(&PODS.listing(namespace)))?;
         let mut is_done = true;
-        for (pod, patch) in plans {
+        for (pod, patch) in patches {
             let api = pods.api(client, &pod.namespace);
             match api.patch::<IgnoredAny>(&pod.name, &Patch::Strategic(patch)).await {
                 Err(error) if error.is_not_found() => {}
                 Err(error) if error.is_conflict() && round < ROUNDS => is_done = false,
-                result => _ = outcomes.insert(pod, result.map(drop).map_err(advice)),
+                result => {
+                    outcomes.insert(pod, result.map(drop).map_err(explain_failure));
+                }
             }
         }
         if is_done {
@@ -52,8 +57,8 @@ pub async fn all(client: &Client, namespace: &str) -> Result<BTreeMap<Key, Resul
     Ok(outcomes)
 }
 
-/// `None` unless the pod is detached. The annotation on a pod that something else controls means nothing.
-fn plan(pod: &Meta, now: Timestamp) -> Option<SurgePatch> {
+/// The patch that gives a detached pod back to its ReplicaSet. The annotation on a pod that something else controls means nothing.
+fn patch_for(pod: &Meta, now: Timestamp) -> Option<SurgePatch> {
     let SurgeState::Detached(detached) = serde_json::from_str(pod.annotation(SURGE_STATE)?).ok()? else {
         return None;
     };
@@ -67,7 +72,7 @@ fn plan(pod: &Meta, now: Timestamp) -> Option<SurgePatch> {
 }
 
 /// A 403 can be an admission plugin's, so the API server's own words are kept.
-fn advice(error: ApiError) -> anyhow::Error {
+fn explain_failure(error: ApiError) -> anyhow::Error {
     match error.to_string() {
         text if text.contains("failed calling webhook") && text.contains(".levee.dev") => {
             anyhow!("levee does not answer; start it, or delete its ValidatingWebhookConfiguration")
@@ -94,7 +99,7 @@ mod tests {
             let annotations = json!({SURGE_STATE: state.to_string()});
             let pod =
                 json!({"annotations": annotations, "ownerReferences": owner, "deletionTimestamp": deleted});
-            plan(&serde_json::from_value(pod).unwrap(), Timestamp::UNIX_EPOCH).map(|patch| json!(patch))
+            patch_for(&serde_json::from_value(pod).unwrap(), Timestamp::UNIX_EPOCH).map(|patch| json!(patch))
         };
         let owned = patch(state("ReplicaSet"), Some("Deployment"), None).unwrap();
         assert_eq!(owned["metadata"]["ownerReferences"][1]["uid"], "s");

@@ -3,11 +3,12 @@
 use serde_json::json;
 
 use super::{
-    drain::{Forecast, Stage},
+    details::PodDetails,
     explain::{Explanation, explain},
+    forecast::{Forecast, Forecaster},
     snapshot::{Cluster, Reach, Snapshot},
 };
-use crate::budgets::{checks::example::PINNED, count::view::Now, index::pod::PodObject};
+use crate::budgets::{checks::example::PINNED, count::view::Now, index::pod::Pod};
 
 /// Namespace `shop`, with a budget `web` that has room. Its one pod, `web-0` on node `n`, is pinned.
 fn pinned() -> (Snapshot, Cluster) {
@@ -27,11 +28,11 @@ fn pinned() -> (Snapshot, Cluster) {
         "spec": {"nodeName": "n"},
         "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
     });
-    let pod: PodObject = serde_json::from_value(pod).unwrap();
+    let pod: Pod = serde_json::from_value(pod).unwrap();
     let mut snapshot = Snapshot::new("shop");
     snapshot.namespace.set_budget(serde_json::from_value(budget).unwrap(), cluster.now);
-    snapshot.namespace.set_pod("web-0", Some(pod.reduce()));
-    snapshot.details.insert("web-0".into(), pod.into());
+    snapshot.namespace.set_pod("web-0", Some(pod));
+    snapshot.details.insert("web-0".into(), PodDetails::default().into());
     snapshot.namespace.refresh_all(&cluster.view());
     (snapshot, cluster)
 }
@@ -44,6 +45,6 @@ pub async fn explain_pinned_pod() -> Explanation {
 pub fn drain_pinned_pod() -> Forecast {
     let (snapshot, cluster) = pinned();
     let snapshots = [("shop".to_owned(), snapshot)].into();
-    let stage = Stage { snapshots: &snapshots, cluster: &cluster, hosts: None, census: None };
-    stage.forecast(["n".to_owned()].into()).unwrap()
+    let forecaster = Forecaster { snapshots: &snapshots, cluster: &cluster, nodes: None, inventory: None };
+    forecaster.forecast(["n".to_owned()].into()).unwrap()
 }

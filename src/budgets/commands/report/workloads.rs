@@ -6,14 +6,14 @@ use super::{Check, Finding, Severity, Totals, pdbs};
 use crate::budgets::{
     api::{Operation, Owner, OwnerName},
     checks::surge,
+    commands::{
+        Fix, Presence, ShellCommand, USUALLY_SKIPPED,
+        snapshot::{Cluster, Reach, Snapshot},
+    },
     count::{Count, budget::Budget},
     index::{
         kinds::{DAEMON_SETS, JOBS},
         pod::{NO_PROTECT, Pod},
-    },
-    inspect::{
-        Fix, Presence, ShellCommand, USUALLY_SKIPPED,
-        snapshot::{Cluster, Reach, Snapshot},
     },
 };
 
@@ -64,9 +64,10 @@ pub fn findings(snapshot: &Snapshot, cluster: &Cluster, totals: &mut Totals) -> 
             let is_movable = !is_skipped
                 && !surge::is_wanted(&snapshot.namespace, pod)
                 && surge::deployment(&snapshot.namespace, pod.owner.as_deref(), pod).is_ok();
-            let remedy = match is_movable {
-                true => "Run a second replica, or give it an enforcing budget with levee.dev/surge",
-                false => "Run a second replica if the application can, or drain at a quiet time",
+            let remedy = if is_movable {
+                "Run a second replica, or give it an enforcing budget with levee.dev/surge"
+            } else {
+                "Run a second replica if the application can, or drain at a quiet time"
             };
             findings.push(finding(Check::SingleReplica, message, remedy.into()));
         }
@@ -79,21 +80,22 @@ fn by_workload(snapshot: &Snapshot) -> BTreeMap<&Owner, Vec<&Pod>> {
     let mut workloads = BTreeMap::<_, Vec<_>>::new();
     for pod in snapshot.active_pods() {
         let chain = snapshot.namespace.index().owners.chain(pod.owner.as_deref());
-        let Some((owner, _)) = chain.workload().filter(|_| !chain.is_torn_down()) else { continue };
+        let Some((owner, _)) = chain.workload() else { continue };
         let is_mirror = (&*owner.name.group, &*owner.name.kind) == ("", "Node");
-        if !(owner.name.is_a(JOBS) || owner.name.is_a(DAEMON_SETS) || is_mirror) {
+        if !(chain.is_torn_down() || owner.name.is_a(JOBS) || owner.name.is_a(DAEMON_SETS) || is_mirror) {
             workloads.entry(owner).or_default().push(pod);
         }
     }
     workloads
 }
 
-/// A custom kind needs its group, since it may share its name with a built-in one.
+/// The owner as `kubectl get` would take it. A custom kind needs its group, since it may share its name with a built-in one.
 fn object_name(owner: &OwnerName) -> String {
     let kind = owner.kind.to_lowercase();
-    match owner.watched_kind().is_some() || owner.group.is_empty() {
-        true => format!("{kind}/{}", owner.name),
-        false => format!("{kind}.{}/{}", owner.group, owner.name),
+    if owner.watched_kind().is_some() || owner.group.is_empty() {
+        format!("{kind}/{}", owner.name)
+    } else {
+        format!("{kind}.{}/{}", owner.group, owner.name)
     }
 }
 
@@ -122,9 +124,10 @@ fn has_peers(snapshot: &Snapshot, workload: &Owner, pod: &Pod) -> bool {
 fn no_protect(snapshot: &Snapshot, pod: &Pod) -> Finding {
     let (namespace, object) = (&snapshot.namespace.name, format!("pod/{}", pod.name));
     let budgets: Vec<_> = snapshot.budgets_over(pod).map(|budget| format!("pub/{}", budget.name())).collect();
-    let (severity, message) = match budgets.is_empty() {
-        true => (Severity::Low, "no budget covers it yet".to_owned()),
-        false => (Check::NoProtect.severity(), format!("it escapes {}", budgets.join(" and "))),
+    let (severity, message) = if budgets.is_empty() {
+        (Severity::Low, "no budget covers it yet".to_owned())
+    } else {
+        (Check::NoProtect.severity(), format!("it escapes {}", budgets.join(" and ")))
     };
     let remedy = Fix::with_command(
         "Take the annotation off, and out of the pod template if it is there",
