@@ -1,6 +1,5 @@
 //! Finds the PodDisruptionBudgets in a file of manifests, and the line of whatever is wrong in one.
 
-mod lines;
 mod tree;
 
 use std::{fmt, io::Read};
@@ -9,7 +8,7 @@ use serde_json::{Value, json, value::RawValue};
 use serde_path_to_error::Segment;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Options};
 
-use self::{lines::locate, tree::Tree};
+use self::tree::{Content, Tree};
 use crate::budgets::index::pdb::PDBS;
 
 const MAX_MIB: usize = 128;
@@ -69,7 +68,7 @@ impl fmt::Display for Flaw {
     }
 }
 
-/// Returns how many it found.
+/// Calls `visit` for each PodDisruptionBudget in the file, and returns how many there are.
 pub fn each_pdb(
     file: impl Read,
     mut visit: impl FnMut(&Value) -> Result<(), Flaw>,
@@ -82,28 +81,43 @@ pub fn each_pdb(
     };
     // JSON values may follow each other with no `---`, as `jq` writes them, which is not YAML.
     let json: Result<Vec<&RawValue>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
-    if let Ok(values) = json {
-        for source in values.into_iter().map(RawValue::get) {
-            let first_line = || line_at(text.as_bytes(), source.as_ptr().addr() - text.as_ptr().addr());
-            let tree =
-                serde_json::from_str(source).map_err(|error| (Some(first_line()), error.to_string()))?;
-            search(&tree, Implied::default(), &mut count).map_err(|flaw| {
-                (Some(first_line() + locate(source, 0, &flaw).unwrap_or(1) - 1), flaw.to_string())
-            })?;
-        }
-    } else {
-        let documents: Vec<Tree> =
-            serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| {
-                let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-                (error.location().map(|location| location.line()), cause)
-            })?;
-        let has_preamble = matches!(&documents[..], [first, _, ..] if is_preamble(first));
-        for (index, tree) in documents.iter().enumerate().skip(has_preamble.into()) {
-            search(tree, Implied::default(), &mut count)
-                .map_err(|flaw| (locate(&text, index, &flaw), flaw.to_string()))?;
-        }
+    match json {
+        Ok(values) => search_json(&text, &values, &mut count)?,
+        Err(_) => search_yaml(&text, &mut count)?,
     }
     Ok(found)
+}
+
+/// `values` are the parts of `text`.
+fn search_json(
+    text: &str,
+    values: &[&RawValue],
+    visit: &mut impl FnMut(&Value) -> Result<(), Flaw>,
+) -> Result<(), Failure> {
+    for source in values.iter().map(|value| value.get()) {
+        let first_line = || line_at(text.as_bytes(), source.as_ptr().addr() - text.as_ptr().addr());
+        let tree = serde_json::from_str(source).map_err(|error| (Some(first_line()), error.to_string()))?;
+        if let Err(flaw) = search(&tree, Implied::default(), visit) {
+            // Only the YAML parser tells lines, and one JSON value is YAML too.
+            let with_lines = serde_saphyr::from_str_with_options::<Tree>(source, options());
+            let line = with_lines.ok().and_then(|tree| tree.line_of(&flaw)).unwrap_or(1);
+            return Err((Some(first_line() + line - 1), flaw.to_string()));
+        }
+    }
+    Ok(())
+}
+
+fn search_yaml(text: &str, visit: &mut impl FnMut(&Value) -> Result<(), Flaw>) -> Result<(), Failure> {
+    let documents: Vec<Tree> =
+        serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| {
+            let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            (error.location().map(|location| location.line()), cause)
+        })?;
+    let has_preamble = matches!(&documents[..], [first, _, ..] if is_preamble(first));
+    for tree in documents.iter().skip(has_preamble.into()) {
+        search(tree, Implied::default(), visit).map_err(|flaw| (tree.line_of(&flaw), flaw.to_string()))?;
+    }
+    Ok(())
 }
 
 /// UTF-8, or UTF-16 with a byte-order mark, which is what PowerShell's `>` writes.
@@ -156,8 +170,8 @@ fn is_preamble(first: &Tree) -> bool {
             .iter()
             .any(|field| key.eq_ignore_ascii_case(field))
     };
-    !matches!(first, Tree::List(_))
-        && !first.entries().iter().any(|(key, _)| is_field(key))
+    !matches!(first.content, Content::List(_))
+        && !first.entries().iter().any(|entry| is_field(&entry.key))
         && !first.mentions(PDBS.kind)
 }
 
@@ -168,24 +182,27 @@ struct Implied<'a> {
     version: Option<&'a str>,
 }
 
+/// Calls `visit` for each PodDisruptionBudget that `tree` is, or holds as a list.
 fn search(
     tree: &Tree,
     implied: Implied<'_>,
     visit: &mut impl FnMut(&Value) -> Result<(), Flaw>,
 ) -> Result<(), Flaw> {
-    match tree {
-        Tree::Scalar(Value::Null) => return Ok(()),
-        Tree::List(items) => {
-            let mut items = items.iter().enumerate();
-            return items.try_for_each(|(index, item)| {
-                search(item, implied, visit).map_err(|flaw| flaw.within(index))
-            });
+    match &tree.content {
+        Content::Scalar(Value::Null) => return Ok(()),
+        Content::List(items) => {
+            for (index, item) in items.iter().enumerate() {
+                search(item, implied, visit).map_err(|flaw| flaw.within(index))?;
+            }
+            return Ok(());
         }
-        Tree::Scalar(_) | Tree::Map(_) => {}
+        Content::Scalar(_) | Content::Map(_) => {}
     }
     // Objects that lack a `---` between them read as one with several kinds, and any may be the PDB.
     let mut kinds = Vec::from_iter(tree.texts("kind"));
-    kinds.extend(implied.kind.filter(|_| kinds.is_empty()));
+    if kinds.is_empty() {
+        kinds.extend(implied.kind);
+    }
     kinds.retain(|kind| !kind.is_empty());
     if kinds.iter().any(|kind| kind.trim().eq_ignore_ascii_case(PDBS.kind)) {
         return visit(&read_pdb(tree, implied)?);
@@ -232,7 +249,11 @@ fn read_pdb(tree: &Tree, implied: Implied<'_>) -> Result<Value, Flaw> {
     // `kubectl create` reads a label or an annotation without a value as an empty string.
     for map in ["/metadata/labels", "/metadata/annotations"] {
         let entries = pdb.pointer_mut(map).and_then(Value::as_object_mut).into_iter().flatten();
-        entries.filter(|(_, value)| value.is_null()).for_each(|(_, value)| *value = json!(""));
+        for (_, value) in entries {
+            if value.is_null() {
+                *value = json!("");
+            }
+        }
     }
     Ok(pdb)
 }
