@@ -177,10 +177,16 @@ async fn calls_are_limited_in_rate() {
 
     // Three at a time are too few to meet the limit on calls in flight.
     let (start, before) = (Instant::now(), gate.calls().len());
-    let is_turned_away = async || {
-        let outcomes = join_all((0..3).map(|_| app.could_evict("web-0"))).await;
-        Ok(outcomes.into_iter().any(|outcome| refused(outcome, 429, "gate").message.contains(BUSY)))
+    // Each caller asks again at once: with a pause, a busy machine would never reach the rate.
+    let caller = async || {
+        for _ in 0..20 {
+            if refused(app.could_evict("web-0").await, 429, "gate").message.contains(BUSY) {
+                return true;
+            }
+        }
+        false
     };
+    let is_turned_away = async || Ok(join_all([caller(), caller(), caller()]).await.contains(&true));
     until("the rate to be reached", is_turned_away).await.unwrap();
     assert!((gate.calls().len() - before) as u64 <= 10 * (start.elapsed().as_secs() + 1));
 }
