@@ -2,9 +2,8 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
-use levee_sandbox::{Levee, Proxy, Requests, Sandbox, http::Https, until};
+use levee_sandbox::{Levee, Loan, Pool, Proxy, Requests, Sandbox, http::Https, until};
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 use super::world::*;
 
@@ -12,7 +11,7 @@ use super::world::*;
 pub struct Stage {
     pub sandbox: Sandbox,
     pub app: Space,
-    _turn: MutexGuard<'static, ()>,
+    _loan: Loan,
 }
 
 /// A replica whose view of the cluster can be held back.
@@ -32,13 +31,13 @@ pub fn status_writes(app: &Space) -> Requests {
 
 impl Stage {
     pub async fn new(namespace: &str) -> Self {
-        static CLUSTER: OnceCell<Sandbox> = OnceCell::const_new();
-        static TURN: Mutex<()> = Mutex::const_new(());
-        let (sandbox, turn) = (CLUSTER.get_or_init(cluster).await.clone(), TURN.lock().await);
+        static CLUSTERS: Pool = Pool::new(3);
+        let loan = CLUSTERS.borrow(async || Ok(cluster().await)).await.unwrap();
+        let sandbox = loan.clone();
         let leftovers = ["validatingwebhookconfiguration/levee", "lease/levee"];
         let delete = ["delete", "--ignore-not-found", "-n=levee-system"];
         sandbox.kubectl_ok(delete.iter().chain(&leftovers)).await.unwrap();
-        Self { app: Space::new(&sandbox, namespace).await, sandbox, _turn: turn }
+        Self { app: Space::new(&sandbox, namespace).await, sandbox, _loan: loan }
     }
 
     /// The API server calls whichever replica leads. Watches may lag for long before it refuses.

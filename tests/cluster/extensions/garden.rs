@@ -1,29 +1,28 @@
-//! An empty garden for each test. Its kinds are cluster-scoped, so tests take turns on one cluster.
+//! An empty garden for each test. Its kinds are cluster-scoped, so tests take turns on a few clusters.
 
 use std::{collections::BTreeSet, ops::Deref};
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use kube::api::{Patch, PatchParams};
 use levee_sandbox::{
-    Levee, LeveeBuilder, Sandbox, eventually,
+    Levee, LeveeBuilder, Loan, Pool, Sandbox, eventually,
     levee::install_crds,
     proxy::{Proxy, Requests},
     until,
 };
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, MutexGuard};
 
 use super::objects::{INSTALLATION, Objects, name, text};
 use crate::support::{LEVEE, event_notes, rights};
 
-static CLUSTER: Mutex<Option<Sandbox>> = Mutex::const_new(None);
+static CLUSTERS: Pool = Pool::new(2);
 
 pub struct Garden {
     objects: Objects,
     /// Between levee and the API server.
     pub proxy: Proxy,
     pub sandbox: Sandbox,
-    turn: MutexGuard<'static, Option<Sandbox>>,
+    _loan: Loan,
 }
 
 impl Deref for Garden {
@@ -34,32 +33,24 @@ impl Deref for Garden {
     }
 }
 
-impl Drop for Garden {
-    /// A test that failed may have left the cluster in any state.
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            *self.turn = None;
-        }
-    }
-}
-
 pub fn writes() -> Requests {
     Requests::writes().path("core.gardener.cloud")
 }
 
+async fn start_cluster() -> Result<Sandbox> {
+    let sandbox = Sandbox::builder().api_only().start().await?;
+    sandbox.create_namespace("garden").await?;
+    install_crds(&sandbox, LEVEE, "extensions").await?;
+    rights::grant_all(&sandbox, "extensions").await?;
+    Ok(sandbox)
+}
+
 impl Garden {
     pub async fn with(objects: &[Value]) -> Self {
-        let mut turn = CLUSTER.lock().await;
-        if turn.is_none() {
-            let sandbox = Sandbox::builder().api_only().start().await.unwrap();
-            sandbox.create_namespace("garden").await.unwrap();
-            install_crds(&sandbox, LEVEE, "extensions").await.unwrap();
-            rights::grant_all(&sandbox, "extensions").await.unwrap();
-            *turn = Some(sandbox);
-        }
-        let sandbox = turn.clone().unwrap();
+        let loan = CLUSTERS.borrow(start_cluster).await.unwrap();
+        let sandbox = loan.clone();
         let proxy = Proxy::start(&sandbox).unwrap();
-        let garden = Self { objects: Objects(sandbox.client()), proxy, sandbox, turn };
+        let garden = Self { objects: Objects(sandbox.client()), proxy, sandbox, _loan: loan };
         for kind in [
             INSTALLATION,
             "Seed",

@@ -1,5 +1,5 @@
 //! A hub cluster for one test at a time. A rule can see every cluster and levee sees every rule, so
-//! tests take turns on one API server, each with a levee of its own.
+//! tests take turns on a few API servers, each with a levee of its own.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -11,13 +11,12 @@ use kube::{
     api::{DynamicObject, ListParams, Patch},
 };
 use levee_sandbox::{
-    Levee, LeveeBuilder, Sandbox,
+    Levee, LeveeBuilder, Loan, Pool, Sandbox,
     levee::install_crds,
     proxy::{Proxy, Requests},
     until,
 };
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, MutexGuard};
 
 use super::objects::*;
 use crate::support::{LEVEE, conformance, event_notes, rights};
@@ -28,7 +27,7 @@ const LOG: &str = "info,levee::placement=debug";
 /// On everything that a test creates, to tell its RBAC objects from the cluster's own.
 const MARK: &str = "made-by-test";
 
-static SHARED: Mutex<Option<Sandbox>> = Mutex::const_new(None);
+static CLUSTERS: Pool = Pool::new(2);
 
 pub struct Hub {
     pub sandbox: Sandbox,
@@ -37,18 +36,15 @@ pub struct Hub {
     pub proxy: Proxy,
     /// Goes through the proxy.
     pub levee: LeveeBuilder,
-    _turn: Option<MutexGuard<'static, Option<Sandbox>>>,
+    _loan: Option<Loan>,
 }
 
 impl Hub {
-    /// The shared API server, emptied. levee has only the rights that it asks for.
+    /// A shared API server, emptied. levee has only the rights that it asks for.
     pub async fn take() -> Result<Self> {
-        let mut turn = SHARED.lock().await;
-        let sandbox = match &*turn {
-            Some(sandbox) => sandbox.clone(),
-            None => turn.insert(start_shared().await?).clone(),
-        };
-        let mut hub = Self { _turn: Some(turn), ..Self::of(sandbox)? };
+        let loan = CLUSTERS.borrow(start_shared).await?;
+        let sandbox = loan.clone();
+        let mut hub = Self { _loan: Some(loan), ..Self::of(sandbox)? };
         hub.levee =
             rights::confined(&hub.sandbox, &hub.proxy, "default", "placement").await?.env("RUST_LOG", LOG);
         hub.empty().await?;
@@ -61,7 +57,7 @@ impl Hub {
             .controllers("placement")
             .kubeconfig(proxy.kubeconfig())
             .env("RUST_LOG", LOG);
-        Ok(Self { client: sandbox.client(), sandbox, proxy, levee, _turn: None })
+        Ok(Self { client: sandbox.client(), sandbox, proxy, levee, _loan: None })
     }
 
     pub async fn empty(&self) -> Result<()> {
