@@ -18,6 +18,9 @@ use crate::{
 
 /// Many sandboxes may be starting at once on a small machine.
 const START_LIMIT: Duration = Duration::from_secs(300);
+/// Tests and the demo have small clusters, which can afford to collect garbage seldom. Benchmarks, which are
+/// release builds, have large ones.
+const HAS_SMALL_CLUSTERS: bool = cfg!(debug_assertions);
 /// The name of etcd's data folder, within the sandbox's.
 pub(crate) const ETCD_DATA: &str = "etcd";
 
@@ -101,7 +104,7 @@ impl ControlPlane {
     ) -> Result<(Process, Client)> {
         let mut command = self.command(&self.tools.apiserver);
         // A large share of its start-up is garbage collection.
-        command.env("GOGC", "200");
+        command.env("GOGC", if HAS_SMALL_CLUSTERS { "400" } else { "200" });
         command.envs(self.http1_webhooks.then_some(("DISABLE_HTTP2", "true")));
         command.args([
             &format!("--etcd-servers=http://{}", self.etcd_addr),
@@ -174,6 +177,9 @@ impl ControlPlane {
     fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env("HOME", self.host.dir()).current_dir(self.host.dir());
+        if HAS_SMALL_CLUSTERS {
+            command.env("GOGC", "400");
+        }
         command
     }
 }
