@@ -1,6 +1,10 @@
 //! An application's gate, served on an address of the test's own sandbox.
 
-use std::{net::SocketAddr, sync::Arc, time::Instant};
+use std::{
+    net::SocketAddr,
+    sync::{Arc, LazyLock},
+    time::Instant,
+};
 
 use kube::api::{Patch, PatchParams};
 use levee_sandbox::pki::Authority;
@@ -10,11 +14,16 @@ use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader},
     net::TcpListener,
+    runtime::{Builder, Runtime},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Space;
+
+/// levee gives a gate two seconds, so gates must not wait for a test's one thread, which its scenes share.
+static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
 
 pub struct Gate {
     pub addr: SocketAddr,
@@ -65,9 +74,10 @@ impl Gate {
     }
 
     async fn listen(addr: SocketAddr, tls: Option<TlsAcceptor>) -> Self {
-        let (listener, state) = (TcpListener::bind(addr).await.unwrap(), Arc::<Mutex<State>>::default());
+        let listener = RUNTIME.spawn(TcpListener::bind(addr)).await.unwrap().unwrap();
+        let state = Arc::<Mutex<State>>::default();
         let shared = state.clone();
-        let server = tokio::spawn(async move {
+        let server = RUNTIME.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let (state, tls) = (shared.clone(), tls.clone());
                 tokio::spawn(async move {
