@@ -3,37 +3,46 @@
 //! A [`Namespace`] keeps each budget's members and size current as the index changes. A [`Count`]
 //! is one budget at one moment, with its reservations taken off.
 
+pub mod breakdown;
 pub mod budget;
 mod directory;
 pub mod fault;
 mod forced;
 pub mod groups;
+mod held;
 pub mod ledger;
 pub mod members;
 pub mod namespace;
+pub mod parts;
 pub mod remembered;
 mod restarts;
-mod settling;
+pub mod settling;
 pub mod sizing;
 mod status;
 pub mod topology;
 pub mod view;
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
+pub use self::held::Held;
 use self::{
     budget::Budget,
     fault::{Fault, HiddenOwner},
-    groups::Groups,
+    groups::{Groups, MAX_GROUPS},
     ledger::Entry,
     members::{Membership, Tally},
     namespace::Namespace,
+    settling::Settling,
     sizing::Gap,
     topology::Topology,
     view::View,
 };
 use super::{
-    api::{Forced, Operation, Owner, reservation::Reservation},
+    api::{
+        Forced, Operation, Owner, Status,
+        reservation::Reservation,
+        settings::{GANG_KEY, SHARD_KEY},
+    },
     index::{Index, pod::Pod},
 };
 
@@ -58,15 +67,6 @@ impl Counts {
     }
 }
 
-/// A reservation that still keeps its pod from counting.
-pub struct Held<'a> {
-    /// As this budget stores it.
-    pub reservation: Cow<'a, Reservation>,
-    pub entry: Entry,
-    /// It was made in another budget, and is not in this one's status yet.
-    pub inherited: bool,
-}
-
 /// One budget at one moment. What is reserved in it becomes binding once its status is written.
 pub struct Count<'a> {
     pub namespace: &'a Namespace,
@@ -79,9 +79,9 @@ pub struct Count<'a> {
     pub hidden: Vec<HiddenOwner>,
     /// In pods, by this replica's view alone.
     pub pods: Counts,
-    /// The same as the status states it: in gangs, or summed over shards, if the budget has those.
+    /// This replica's view as the status states it: in gangs, or summed over shards, if the budget has those.
     pub own: Counts,
-    /// The stricter of that and the stored status.
+    /// The stricter of `own` and the stored status.
     pub agreed: Counts,
     /// The members that are active and are not being torn down.
     pub active: u32,
@@ -91,40 +91,41 @@ pub struct Count<'a> {
     pub topology: Option<Topology<'a>>,
     /// The pod that a deadline last let go, while the next has to wait for it.
     pub forced: Option<Forced>,
-    /// The members that are Ready and add no room yet, each with how long that lasts.
-    pub settling: BTreeMap<Arc<str>, Duration>,
+    pub settling: Settling<'a>,
     pub groups: Option<Groups<'a>>,
 }
 
 impl<'a> Count<'a> {
     /// `budget` must have been through [`Namespace::refresh`] since the last change.
     pub fn new(namespace: &'a Namespace, budget: &'a Budget, view: View<'a>) -> Self {
-        let held = held(namespace, budget, view.position);
-        let mut reserved = BTreeMap::new();
+        let held = held::distinct(namespace, budget, view.position);
+        let mut reserved = BTreeMap::<Arc<str>, bool>::new();
         for Held { reservation, .. } in &held {
             *reserved.entry(reservation.pod.clone()).or_default() |= reservation.removal;
         }
-        let (own, agreed, fault, unread, hidden, topology) = Default::default();
+        let mut settling = Settling::new(budget, view.now.wall);
+        for name in reserved.keys() {
+            settling.reserve(name);
+        }
         let mut count = Self {
             namespace,
             budget,
             view,
-            fault,
-            unread,
-            hidden,
-            pods: own,
-            own,
-            agreed,
+            fault: None,
+            unread: None,
+            hidden: Vec::new(),
+            pods: Counts::default(),
+            own: Counts::default(),
+            agreed: Counts::default(),
             active: 0,
             held,
             reserved,
-            topology,
+            topology: None,
             forced: None,
-            settling: BTreeMap::new(),
+            settling,
             groups: None,
         };
-        count.find_settling();
-        count.tally();
+        count.count_pods();
         count.find_gaps();
         count.find_groups();
         count.agree();
@@ -137,7 +138,7 @@ impl<'a> Count<'a> {
         self.namespace.index()
     }
 
-    fn tally(&mut self) {
+    fn count_pods(&mut self) {
         let Budget { members, sizing, unknown, unknown_sizing, settings, .. } = self.budget;
         let mut tally = members.total;
         for owner in &sizing.torn_down {
@@ -150,7 +151,7 @@ impl<'a> Count<'a> {
         let mut lacking = unknown_sizing
             .size()
             .saturating_sub(unknown.total.available)
-            .saturating_add(self.settling.len() as u32);
+            .saturating_add(self.settling.count());
         for pod in self.reserved.keys().filter_map(|name| self.index().pods.get(name)) {
             let is_unknown =
                 || pod.is_available() && self.budget.covers(pod, self.index()) == Membership::Unknown;
@@ -164,19 +165,38 @@ impl<'a> Count<'a> {
         (self.own, self.active) = (self.pods, tally.active);
     }
 
-    fn agree(&mut self) {
-        let (own, number) = (self.own, |stored: i32| u32::try_from(stored).unwrap_or(0));
-        self.agreed = self.budget.counted().filter(|_| !self.view.leader).map_or(own, |stored| Counts {
-            total: own.total.max(number(stored.total_replicas)),
-            desired: own.desired.max(number(stored.desired_available)),
-            available: own.available.min(number(stored.current_available)),
-            size: own.size,
-        });
+    fn find_groups(&mut self) {
+        let Budget { settings, breakdown, .. } = self.budget;
+        let Some(sized) = breakdown.as_ref().and_then(|breakdown| breakdown.groups.as_ref()) else { return };
+        self.require_storage(if settings.gang_key.is_empty() { SHARD_KEY } else { GANG_KEY });
+        let mut groups = Groups::new(settings, self.index(), sized);
+        for pod in self.reserved.keys().filter_map(|name| self.index().pods.get(name)) {
+            if self.is_serving(pod) {
+                groups.reserve(pod, self.budget.settling().contains(&pod.name));
+            }
+        }
+        if groups.are_too_many() {
+            self.fault.get_or_insert(Fault::TooManyGroups(MAX_GROUPS));
+        }
+        self.own = groups.counts;
+        self.groups = Some(groups);
     }
 
-    /// Sets the fault of a budget with `setting`, if the installed CRD prunes the newer fields of the status.
+    fn agree(&mut self) {
+        self.agreed = self.own;
+        if self.view.leader {
+            return;
+        }
+        let Some(stored) = self.budget.counted() else { return };
+        let number = |stored: i32| u32::try_from(stored).unwrap_or(0);
+        self.agreed.total = self.own.total.max(number(stored.total_replicas));
+        self.agreed.desired = self.own.desired.max(number(stored.desired_available));
+        self.agreed.available = self.own.available.min(number(stored.current_available));
+    }
+
+    /// Sets the fault of a budget with `setting`, if the installed CRD prunes levee's fields of the status.
     fn require_storage(&mut self, setting: &'static str) {
-        if self.budget.counted().is_some_and(|stored| stored.mode.is_none()) {
+        if self.budget.counted().is_some_and(Status::is_pruned) {
             self.fault.get_or_insert(Fault::NotStored(setting));
         }
     }
@@ -204,48 +224,13 @@ impl<'a> Count<'a> {
         self.hidden.dedup();
     }
 
-    fn find_domains(&mut self) {
-        let Some(key) = &self.budget.settings.topology_key else { return };
-        // levee always writes conditions, so a status without them has been pruned.
-        if self.budget.counted().is_some_and(|stored| stored.conditions.is_empty()) {
-            self.fault.get_or_insert(Fault::DomainNotStored);
-        }
-        let Some(nodes) = self.view.nodes else { return };
-        // A reserved pod that the cache has yet to show could be anywhere.
-        let is_unseen = |held: &&Held<'_>| {
-            let pod = self.index().pods.get(&held.reservation.pod);
-            !pod.is_some_and(|pod| held.reservation.is_for(pod, held.entry.made))
-        };
-        let shortfall = match self.held.iter().find(is_unseen) {
-            Some(_) => u32::MAX,
-            None if self.groups.is_some() => self.pods.total.saturating_sub(self.pods.available),
-            None => self.agreed.total.saturating_sub(self.agreed.available),
-        };
-        let out: Vec<_> = self.unavailable().map(|(pod, _)| pod).collect();
-        let mut topology = Topology::new(key, nodes, self.budget.stored.as_ref(), out.into_iter(), shortfall);
-        if shortfall < u32::MAX {
-            topology.clear_whole(|| self.members());
-        }
-        self.topology = Some(topology);
-    }
-
-    /// The active members, in no particular order.
-    pub fn members(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        let (budget, index) = (self.budget, self.index());
-        let owners = &budget.members.by_owner;
-        let owned = owners.keys().flatten().flat_map(|owner| index.pods.of(owner));
-        let bare = owners.contains_key(&None).then(|| index.pods.iter().filter(|pod| pod.owner.is_none()));
-        let pods = owned.chain(bare.into_iter().flatten());
-        pods.filter(move |pod| pod.is_active() && budget.covers(pod, index) == Membership::In)
-    }
-
     /// How many more pods may be disrupted.
     pub fn allowed(&self) -> u32 {
         match &self.groups {
             _ if self.fault.is_some() => 0,
             Some(groups) if groups.has_shards() => {
                 let unseen = self.own.available.saturating_sub(self.agreed.available);
-                groups.shards().map(|(_, counts)| counts.allowed()).sum::<u32>().saturating_sub(unseen)
+                groups.allowed.saturating_sub(unseen)
             }
             _ => self.agreed.allowed(),
         }
@@ -258,28 +243,27 @@ impl<'a> Count<'a> {
 
     /// The budget's active pods that do not count as available, each with the reason.
     pub fn unavailable(&self) -> impl Iterator<Item = (&'a Pod, &'static str)> {
+        let settling = self.settling.names().filter_map(|name| self.index().pods.get(name));
+        self.unready_or_reserved().chain(settling.map(|pod| (pod, "settling")))
+    }
+
+    /// The same without the settling pods, of which there can be very many.
+    pub fn unready_or_reserved(&self) -> impl Iterator<Item = (&'a Pod, &'static str)> {
         let pods = &self.index().pods;
         let reserved = self.reserved.iter().filter_map(|(name, removal)| {
             let pod = pods.get(name).filter(|pod| self.is_serving(pod))?;
             Some((pod, if *removal { "being removed" } else { "being updated" }))
         });
         let unavailable = self.budget.members.unavailable.iter().filter_map(|name| pods.get(name));
-        let unavailable = unavailable.filter(|pod| !self.is_torn_down(pod));
-        unavailable
-            .filter_map(|pod| Some((pod, pod.why_unavailable()?)))
-            .chain(reserved)
-            .chain(self.settling.keys().filter_map(|name| Some((pods.get(name)?, "settling"))))
-    }
-
-    fn is_torn_down(&self, pod: &Pod) -> bool {
-        pod.owner.as_ref().is_some_and(|owner| self.budget.sizing.torn_down.contains(owner))
+        let unavailable = unavailable.filter(|pod| !self.budget.is_torn_down(pod));
+        unavailable.filter_map(|pod| Some((pod, pod.why_unavailable()?))).chain(reserved)
     }
 
     /// Whether a cached pod is a member that is available, reservations aside.
     pub fn is_serving(&self, pod: &Pod) -> bool {
         pod.is_available()
             && self.budget.covers(pod, self.index()) == Membership::In
-            && !self.is_torn_down(pod)
+            && !self.budget.is_torn_down(pod)
     }
 
     pub fn is_reserved(&self, name: &str) -> bool {
@@ -293,16 +277,14 @@ impl<'a> Count<'a> {
     /// Whether the pod of that name is one of those that are counted as available.
     pub fn is_counted(&self, name: &str) -> bool {
         !self.is_reserved(name)
-            && !self.settling.contains_key(name)
+            && !self.budget.settling().contains(name)
             && self.index().pods.get(name).is_some_and(|pod| self.is_serving(pod))
     }
 
     /// Whether taking `pod` away lowers [`Self::around`]. In a gang, that goes by the gang.
     pub fn adds_room(&self, pod: &Pod) -> bool {
-        match self.groups.as_ref().and_then(|groups| groups.gang_of(pod)) {
-            Some(gang) => gang.is_available(),
-            None => self.is_counted(&pod.name),
-        }
+        let is_counted = self.is_counted(&pod.name);
+        self.groups.as_ref().and_then(|groups| groups.gang_needs(pod, is_counted)).unwrap_or(is_counted)
     }
 
     /// Takes `pod` off the count, and adds its reservation to the status.
@@ -311,9 +293,12 @@ impl<'a> Count<'a> {
         self.own.available = self.own.available.saturating_sub(adds_room.into());
         self.agreed.available = self.agreed.available.saturating_sub(adds_room.into());
         self.pods.available = self.pods.available.saturating_sub(is_counted.into());
-        let is_settling = self.settling.remove(&pod.name).is_some();
-        if let Some((groups, cached)) = self.groups.as_mut().zip(self.namespace.index().pods.get(&pod.name)) {
-            groups.reserve(cached, is_counted, is_settling);
+        let is_settling = self.settling.reserve(&pod.name);
+        if let Some(groups) = &mut self.groups
+            && let Some(cached) = self.namespace.index().pods.get(&pod.name)
+            && (is_counted || is_settling)
+        {
+            groups.reserve(cached, is_settling);
         }
         if let Some(topology) = &mut self.topology {
             topology.admit(pod);
@@ -324,28 +309,4 @@ impl<'a> Count<'a> {
         self.held.push(Held { reservation: Cow::Owned(reservation.clone()), entry, inherited: false });
         reservation
     }
-}
-
-fn held<'a>(namespace: &'a Namespace, budget: &'a Budget, position: u64) -> Vec<Held<'a>> {
-    let counts = |reservation, entry| !budget.has_ended(reservation, entry, namespace.index(), position);
-    let own = budget.ledger.entries.iter().filter(|(reservation, entry)| counts(reservation, entry));
-    let mut held: Vec<_> = own
-        .map(|(reservation, entry)| Held {
-            reservation: Cow::Borrowed(reservation),
-            entry: *entry,
-            inherited: false,
-        })
-        .collect();
-    for (origin, reservation, entry) in namespace.inherited(budget) {
-        let is_copy = |other: &Reservation| other.is_same_admission(reservation);
-        let is_known =
-            budget.ledger.entries.keys().any(is_copy) || held.iter().any(|held| is_copy(&held.reservation));
-        if counts(reservation, entry) && !is_known {
-            // The copy names its origin, which therefore does not take it back.
-            let mut copy = reservation.clone();
-            copy.budgets.insert(origin.digest());
-            held.push(Held { reservation: Cow::Owned(copy), entry: *entry, inherited: true });
-        }
-    }
-    held
 }

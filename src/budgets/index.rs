@@ -1,6 +1,7 @@
 //! What the cluster holds: pods, their owners, PodDisruptionBudgets and nodes, each reduced to the
 //! fields that a verdict needs. Nothing here knows a budget.
 
+mod children;
 pub mod kinds;
 pub mod node;
 pub mod owners;
@@ -10,9 +11,16 @@ pub mod pods;
 pub mod wedge;
 pub mod workload;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use self::{owners::Owners, pdb::Pdb, pod::Pod, pods::Pods};
+use self::{
+    owners::{Lookup, Owners},
+    pdb::Pdb,
+    pod::Pod,
+    pods::Pods,
+    workload::Workload,
+};
+use super::api::{Owner, OwnerName};
 use crate::runtime::selector::{Labels, PackedLabels};
 
 /// The labels of each node.
@@ -27,6 +35,9 @@ pub struct Index {
     pub pods: Pods,
     pub owners: Owners,
     pub pdbs: BTreeMap<String, Pdb>,
+    /// The owners that a pod or another owner refers to, and above which nothing is known. The setters
+    /// below keep this current.
+    broken_links: BTreeSet<OwnerName>,
 }
 
 impl Index {
@@ -38,14 +49,73 @@ impl Index {
             && self.pdbs.is_empty()
     }
 
+    /// Stores a pod, or removes it. Returns the one that had the name before.
+    pub fn set_pod(&mut self, name: &str, pod: Option<Pod>) -> Option<Box<Pod>> {
+        let new_owner = pod.as_ref().and_then(|pod| pod.owner.clone());
+        let old = self.pods.set(name, pod);
+        let old_owner = old.as_ref().and_then(|pod| pod.owner.as_ref());
+        if old_owner != new_owner.as_ref() {
+            for owner in old_owner.into_iter().chain(&new_owner) {
+                self.check_link(&owner.name);
+            }
+        }
+        old
+    }
+
+    /// Stores what a watch shows of a workload, or removes it.
+    pub fn set_watched(&mut self, name: &OwnerName, workload: Option<Workload>) {
+        self.change_owner(name, |owners| owners.set_watched(name, workload));
+    }
+
+    /// Stores the result of a live read, or forgets it.
+    pub fn set_lookup(&mut self, owner: &Owner, lookup: Option<Lookup>) {
+        self.change_owner(&owner.name, |owners| owners.set_lookup(owner, lookup));
+    }
+
+    fn change_owner(&mut self, name: &OwnerName, change: impl FnOnce(&mut Owners)) {
+        let old_parents = self.owners.parents_of(name);
+        change(&mut self.owners);
+        self.check_link(name);
+        let new_parents = self.owners.parents_of(name);
+        for parent in old_parents.iter().chain(&new_parents) {
+            self.check_link(parent);
+        }
+    }
+
+    fn check_link(&mut self, name: &OwnerName) {
+        if self.references_to(name).any(|owner| self.owners.link(owner).is_broken()) {
+            self.broken_links.insert(name.clone());
+        } else {
+            self.broken_links.remove(name);
+        }
+    }
+
+    /// The references that pods and owners have to an owner of that name.
+    pub fn references_to(&self, name: &OwnerName) -> impl Iterator<Item = &Owner> {
+        self.pods.owners_named(name).chain(self.owners.children_of(name).map(|(parent, _)| parent))
+    }
+
+    /// The owners at which some chain of owners breaks off, since they are unread or cannot be read.
+    pub fn broken_links(&self) -> impl Iterator<Item = &OwnerName> {
+        self.broken_links.iter()
+    }
+
     /// Whether it is a StatefulSet's pod that a scale-down has left over.
     pub fn is_surplus(&self, pod: &Pod) -> bool {
-        let owner = pod.owner.as_deref().filter(|owner| owner.name.is_a(kinds::STATEFUL_SETS));
-        let Some((set, ordinal)) = owner.and_then(|owner| self.owners.link(owner).found()).zip(pod.ordinal())
-        else {
-            return false;
-        };
-        ordinal.checked_sub(set.rollout.first_ordinal).is_none_or(|place| Some(place) >= set.size.number())
+        let set = pod.owner.as_deref().and_then(|owner| self.stateful_set(owner));
+        set.is_some_and(|set| set.has_no_place_for(&pod.name))
+    }
+
+    /// The pods of `owner` that a scale-down has left over, if it is a StatefulSet.
+    pub fn surplus_of(&self, owner: &Owner) -> impl Iterator<Item = &Pod> {
+        let set = self.stateful_set(owner);
+        let names =
+            self.pods.names_of(owner).filter(move |name| set.is_some_and(|set| set.has_no_place_for(name)));
+        names.filter_map(|name| self.pods.get(name))
+    }
+
+    fn stateful_set(&self, owner: &Owner) -> Option<&Workload> {
+        if owner.name.is_a(kinds::STATEFUL_SETS) { self.owners.link(owner).found() } else { None }
     }
 
     /// Whether a label says what a pod does just now, such as `role=primary`, rather than what it

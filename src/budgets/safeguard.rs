@@ -42,6 +42,12 @@ pub enum Safeguard {
     Settling,
     /// A pod that is gone is missing from its gang or shard.
     GroupSizes,
+    /// Surge pods are taken off the size of their gang or shard.
+    SurgePods,
+    /// The leader lowers the remembered size of a gang or shard that has shrunk.
+    FallingGroups,
+    /// A LeaderWorkerSet's size annotation is believed only where the budget's gangs bear it out.
+    GangSizeEvidence,
     /// A gate is asked only once the last disruption has had time to show in its answer.
     QuietGate,
 }

@@ -1,6 +1,7 @@
 //! The core without a cluster. Objects go through the same parsing as real ones.
 
 mod counting;
+mod groups;
 mod properties;
 mod races;
 mod restarts;

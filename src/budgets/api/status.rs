@@ -1,9 +1,9 @@
 //! A budget's status. It is the only state that replicas share.
 //!
-//! OpenKruise's CRDs prune every field after `unavailablePods`, and the CRD of an earlier release
-//! prunes those that it did not have. So each of them may be absent.
+//! levee's CRD keeps all of it, and OpenKruise's CRDs prune every field after `unavailablePods`. So each of
+//! those may be absent, and [`Status::is_pruned`] is the one way to tell which CRD is installed.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -35,7 +35,7 @@ pub struct Status {
     /// With levee.dev/topology-key, the domain that is being disrupted. Several are joined by commas.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disrupted_domain: Option<String>,
-    /// For each disrupted domain, how many pods it has when it is whole.
+    /// For each disrupted domain, how many pods it has when none is missing.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub disrupted_domain_pods: BTreeMap<String, u32>,
     /// What the total depends on that the cluster no longer shows once pods are gone.
@@ -58,7 +58,7 @@ pub struct Status {
     pub forced: Option<Forced>,
     /// With levee.dev/gang-key or levee.dev/shard-key, how many pods each group should have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub groups: Option<GroupSizes>,
+    pub groups: Option<Arc<GroupSizes>>,
     /// Ready says whether the budget can be counted, and DisruptionAllowed whether it has room.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -98,6 +98,9 @@ pub struct GroupSizes {
     pub keys: String,
     /// By the values of those labels, joined in the same way.
     pub sizes: BTreeMap<String, u32>,
+    /// The part of each size that workloads or annotations state. The rest is remembered.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stated: BTreeMap<String, u32>,
 }
 
 /// A summary over all replicas. It leaves out dry runs, and causes that pass within seconds.
@@ -158,8 +161,15 @@ pub enum Need {
 
 impl Status {
     /// Whether the installed CRD has dropped levee's own fields from this status, as OpenKruise's CRDs do.
+    /// Every release has written conditions, so a status without them has been pruned.
     pub fn is_pruned(&self) -> bool {
-        self.mode.is_none()
+        self.conditions.is_empty()
+    }
+
+    /// Whether it shows that the CRD keeps `refusals`, `forced` and `groups`. A status that the first
+    /// release wrote is not pruned, and still does not show that.
+    pub fn has_all_fields(&self) -> bool {
+        self.mode.is_some()
     }
 
     /// Just the fields that every supported CRD keeps.

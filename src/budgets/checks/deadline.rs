@@ -39,7 +39,7 @@ pub fn of(count: &Count<'_>, Disruption { operation, pod, .. }: &Disruption) -> 
     if *operation != Operation::Evict
         || !drain.is_on()
         || !count.view.has_remedies
-        || count.budget.counted().is_none()
+        || !count.budget.can_store_all_fields()
     {
         return None;
     }

@@ -1,6 +1,6 @@
 //! What a budget is short of, for the refusals that are about its count.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use super::{
     advice::{Advice, Fix},
@@ -29,15 +29,15 @@ pub struct Shortage {
     pub shard: Option<String>,
     /// Up to three unavailable pods, each with why it is so.
     named: Vec<String>,
-    /// How many there are in all.
+    /// How many pods are unavailable in all.
     unavailable: u32,
-    /// Those of them that are not on their way to being Ready.
+    /// How many of the unavailable pods are not on their way to being Ready.
     pub broken: u32,
     /// Pods that should exist and do not.
     pub missing: u32,
-    /// Up to three of them, if they are a StatefulSet's.
+    /// Up to three of the missing pods, if they are a StatefulSet's.
     missing_names: Vec<String>,
-    /// Those of them that had no owner, which nothing is going to replace.
+    /// How many of the missing pods had no owner. Nothing is going to replace those.
     pub ownerless: u32,
     /// The command that forgets pods which are missing from a remembered size, if any are.
     recount: Option<ShellCommand>,
@@ -45,39 +45,37 @@ pub struct Shortage {
 
 impl Shortage {
     pub fn of(count: &Count<'_>) -> Self {
-        Self::among(count, |_| true)
+        Self::among(count, count.unready_or_reserved(), count.settling.names())
     }
 
-    /// That of the pod's shard, if the budget has shards.
+    /// The shortage of the pod's shard, or of the budget if that has no shards.
     pub fn around(count: &Count<'_>, pod: &Pod) -> Self {
-        let groups = count.groups.as_ref().filter(|groups| groups.has_shards());
-        let Some((groups, (shard, _))) = groups.and_then(|groups| Some((groups, groups.place(pod).ok()?)))
-        else {
-            return Self::of(count);
-        };
-        let all = || groups.by_shard.get(&shard).into_iter().flat_map(|groups| groups.values());
-        let shortage = Self::among(count, |other| groups.place(other).is_ok_and(|(other, _)| other == shard));
-        let missing = all()
-            .fold(groups.unplaced, |sum, group| sum.saturating_add(group.size.saturating_sub(group.active)));
+        let Some(groups) = &count.groups else { return Self::of(count) };
+        let Some((name, shard)) = groups.shard_of(pod) else { return Self::of(count) };
+        let unavailable = count.unready_or_reserved().filter(|(other, _)| groups.share_a_shard(pod, other));
+        let mut shortage = Self::among(count, unavailable, count.settling.names_in(&name));
+        // A name does not tell a missing pod's shard.
+        if shortage.missing != shard.missing_pods {
+            shortage.missing_names.clear();
+        }
         Self {
             counts: count.around(pod),
-            unavailable: all().map(|group| group.active - group.available).sum(),
-            missing,
-            ownerless: shortage.ownerless.min(missing),
-            // A name does not tell a missing pod's shard.
-            missing_names: shortage
-                .missing_names
-                .into_iter()
-                .filter(|_| missing == shortage.missing)
-                .collect(),
-            shard: Some(shard),
+            unavailable: shard.unavailable_pods,
+            missing: shard.missing_pods,
+            ownerless: shortage.ownerless.min(shard.missing_pods),
+            shard: Some(name),
             ..shortage
         }
     }
 
-    fn among(count: &Count<'_>, includes: impl Fn(&Pod) -> bool) -> Self {
+    /// Names some of the `unavailable` pods, and then some of the `settling` ones.
+    fn among<'a>(
+        count: &Count<'_>,
+        unavailable: impl Iterator<Item = (&'a Pod, &'static str)>,
+        settling: impl Iterator<Item = &'a Arc<str>>,
+    ) -> Self {
         let (mut broken, mut starting, mut broken_pods) = (Vec::new(), Vec::new(), 0);
-        for (pod, why) in count.unavailable().filter(|(pod, _)| includes(pod)) {
+        for (pod, why) in unavailable {
             let trouble = trouble(pod, why, count.view.now.wall.as_second());
             broken_pods += u32::from(trouble.is_some());
             let names = if trouble.is_some() { &mut broken } else { &mut starting };
@@ -85,6 +83,7 @@ impl Shortage {
                 names.push(format!("{} ({})", pod.name, trouble.as_deref().unwrap_or(why)));
             }
         }
+        starting.extend(settling.take(NAMED).map(|name| format!("{name} (settling)")));
         let parts = &count.budget.sizing.parts;
         let is_remembered = parts.values().any(|part| part.is_peak && part.size > part.selected);
         Self {
@@ -139,26 +138,35 @@ impl Shortage {
     pub fn awaited(&self) -> String {
         let mut awaited = self.named.clone();
         let unnamed = self.unavailable.saturating_sub(awaited.len() as u32);
-        awaited.extend((unnamed > 0).then(|| format!("{unnamed} more")));
+        if unnamed > 0 {
+awaited.push(format!("{unnamed} more"));
+}
         let names = self.missing_names.iter().take(self.missing as usize);
         let nameless = self.missing - names.len() as u32;
         awaited.extend(names.map(|name| format!("{name} (missing)")));
-        awaited.extend((nameless > 0).then(|| pods(nameless, "missing")));
+        if nameless > 0 {
+awaited.push(pods(nameless, "missing"));
+}
         if awaited.is_empty() { "its pods to recover".to_owned() } else { awaited.join(", ") }
     }
 }
 
 /// Why an unavailable pod is not just starting or leaving. `now` is in Unix seconds.
 fn trouble(pod: &Pod, why: &str, now: i64) -> Option<String> {
-    let seconds = now.saturating_sub(pod.state_since);
-    let is_overdue = pod.state_since != 0 && seconds >= LONGEST_START;
-    match pod.container_failure {
-        _ if !matches!(pod.state, State::Pending | State::NotReady) => None,
-        Some(failure) => Some(failure.words().to_owned()),
-        None => is_overdue.then(|| format!("{why} for {} minutes", seconds / 60)),
+    if !matches!(pod.state, State::Pending | State::NotReady) {
+        return None;
     }
+    if let Some(failure) = pod.container_failure {
+        return Some(failure.words().to_owned());
+    }
+    let seconds = now.saturating_sub(pod.state_since);
+    if pod.state_since == 0 || seconds < LONGEST_START {
+        return None;
+    }
+    Some(format!("{why} for {} minutes", seconds / 60))
 }
 
+/// The names of the pods that the budget's StatefulSets should have and do not.
 fn missing_names<'a>(count: &'a Count<'_>) -> impl Iterator<Item = String> + 'a {
     let index = count.index();
     let short = count.budget.sizing.parts.iter().filter(|(_, part)| part.selected < part.size);

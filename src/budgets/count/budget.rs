@@ -1,11 +1,14 @@
 //! One budget as a replica knows it: its stored form, its members, its size and its reservations.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{
+    breakdown::Breakdown,
+    groups::SizedGroups,
     ledger::{Entry, Ledger},
     members::{Members, Membership},
     remembered::Remembered,
+    settling::SettlingPods,
     sizing::{Sizer, Sizing},
     view::{Now, View},
 };
@@ -43,6 +46,8 @@ pub struct Budget {
     pub unknown: Members,
     pub sizing: Sizing,
     pub(super) unknown_sizing: Sizing,
+    /// Only a budget whose settings need one has one.
+    pub breakdown: Option<Box<Breakdown>>,
     pub(super) remembered: Remembered,
     /// The last request for a recount that `remembered` reflects.
     pub(super) recounted: Option<String>,
@@ -76,6 +81,7 @@ impl Budget {
             unknown: Members::default(),
             sizing: Sizing::default(),
             unknown_sizing: Sizing::default(),
+            breakdown: None,
             remembered: Remembered::default(),
             recounted: None,
             outdated: Outdated::Members,
@@ -96,7 +102,9 @@ impl Budget {
     /// Takes in the next version. Returns the reservations that are new in it.
     pub(super) fn observe(&mut self, object: PodUnavailableBudget, now: Now) -> Vec<Reservation> {
         let PodUnavailableBudget { mut metadata, spec, mut status } = object;
-        status.iter_mut().for_each(|status| status.conditions.shrink_to_fit());
+        if let Some(status) = &mut status {
+            status.conditions.shrink_to_fit();
+        }
         let settings = BudgetSettings::new(&spec, &metadata.annotations);
         if settings.target != self.settings.target {
             self.remembered = Remembered::default();
@@ -104,20 +112,35 @@ impl Budget {
         } else if metadata.generation != self.metadata.generation {
             self.remembered.forget_peaks();
         }
+        if !Breakdown::survives(&self.settings, &settings) {
+            self.outdate(Outdated::Members);
+        }
         self.outdate(Outdated::Size);
         let added = self.ledger.observe(status.as_ref(), self.version == 0, now);
-        let earlier = self.counted().map(|status| (status.total_replicas, status.remembered_sizes.clone()));
+        let mut earlier = self.stored_sizes();
+        if metadata.generation != self.metadata.generation {
+            earlier = None;
+        }
         self.version = version_number(&metadata.resource_version);
         self.other_writer = (std::mem::take(&mut metadata.managed_fields).into_iter())
             .filter(|entry| entry.subresource == "status" && entry.manager != "levee")
             .max_by(|a, b| a.time.cmp(&b.time))
             .map(Box::new);
-        let is_same_spec = metadata.generation == self.metadata.generation;
         (self.metadata, self.settings, self.stored) = (Arc::new(metadata), settings, status);
+        self.follow_rises(earlier);
+        added
+    }
 
+    /// The total and the remembered sizes in the status, unless that is behind the spec.
+    fn stored_sizes(&self) -> Option<(i32, Option<Vec<RememberedSize>>)> {
+        self.counted().map(|status| (status.total_replicas, status.remembered_sizes.clone()))
+    }
+
+    /// Takes in the sizes that another replica has raised since the `earlier` status.
+    fn follow_rises(&mut self, earlier: Option<(i32, Option<Vec<RememberedSize>>)>) {
         let written = self.written_sizes.take();
-        let (total, sizes) = earlier.filter(|_| is_same_spec).unwrap_or_default();
-        match self.counted().map(|status| (status.total_replicas, status.remembered_sizes.clone())) {
+        let (total, sizes) = earlier.unwrap_or_default();
+        match self.stored_sizes() {
             Some((_, Some(stored))) if Some(&stored) != written.as_ref() => {
                 self.remembered.load_rises(&sizes.unwrap_or_default(), &stored);
             }
@@ -127,12 +150,30 @@ impl Budget {
             }
             _ => {}
         }
-        added
     }
 
     /// The stored status, unless it is behind the spec.
     pub fn counted(&self) -> Option<&Status> {
         self.stored.as_ref().filter(|status| status.observed_generation == Some(self.metadata.generation))
+    }
+
+    /// Whether the stored status is current, and shows that the CRD has a place for groups and forced pods.
+    pub fn can_store_all_fields(&self) -> bool {
+        self.counted().is_some_and(Status::has_all_fields)
+    }
+
+    /// The active members, in no particular order.
+    pub fn pods<'a>(&'a self, index: &'a Index) -> impl Iterator<Item = &'a Pod> {
+        self.settings.target.iter().flat_map(|target| self.members.pods(target, index))
+    }
+
+    /// Whether the pod's workload is going away, so that the pod adds no room.
+    pub(super) fn is_torn_down(&self, pod: &Pod) -> bool {
+        pod.owner.as_ref().is_some_and(|owner| self.sizing.torn_down.contains(owner))
+    }
+
+    pub(super) fn settling(&self) -> &SettlingPods {
+        self.breakdown.as_ref().map_or(SettlingPods::NONE, |breakdown| &breakdown.settling)
     }
 
     pub fn covers(&self, pod: &Pod, index: &Index) -> Membership {
@@ -185,41 +226,105 @@ impl Budget {
         if !matters {
             return false;
         }
-        if self.outdated < Outdated::Members {
-            was.into_iter().for_each(|(pod, was)| _ = self.members_that_are(was).map(|m| m.remove(pod)));
-            is.into_iter().for_each(|(pod, is)| _ = self.members_that_are(is).map(|m| m.add(pod)));
+        if old.zip(new).is_some_and(|(old, new)| count_alike(old, new)) {
+            return true;
         }
-        // A pod that is adopted or orphaned and stays a member now counts under its new owner.
-        if let Some((old, (new, is))) =
-            old.zip(is).filter(|(old, (new, _))| old.uid == new.uid && old.is_active())
-            && (new.state == State::Finished
-                || (new.is_active() && new.owner != old.owner && is == Membership::In))
+        if self.outdated < Outdated::Members {
+            if let Some((pod, membership)) = was {
+                self.remove_pod(pod, membership);
+            }
+            if let Some((pod, membership)) = is {
+                self.add_pod(pod, membership);
+            }
+        }
+        if let Some((old, (new, membership))) = old.zip(is)
+            && old.uid == new.uid
+            && old.is_active()
         {
-            let workload = index.owners.chain(old.owner.as_deref()).workload();
-            self.remembered.release(workload.map(|(owner, _)| owner));
+            // A pod that is adopted or orphaned and stays a member now counts under its new owner.
+            let has_moved = new.is_active() && new.owner != old.owner && membership == Membership::In;
+            if has_moved || new.state == State::Finished {
+                let workload = index.owners.chain(old.owner.as_deref()).workload();
+                self.remembered.release(workload.map(|(owner, _)| owner));
+            }
         }
         self.outdate(Outdated::Size);
         true
     }
 
-    pub(super) fn members_that_are(&mut self, membership: Membership) -> Option<&mut Members> {
+    fn add_pod(&mut self, pod: &Pod, membership: Membership) {
         match membership {
-            Membership::In => Some(&mut self.members),
-            Membership::Unknown => Some(&mut self.unknown),
-            Membership::Out => None,
+            Membership::In if pod.is_active() => {
+                self.members.add(pod);
+                if let Some(breakdown) = &mut self.breakdown {
+                    breakdown.add(pod, &self.settings);
+                }
+            }
+            Membership::Unknown => self.unknown.add(pod),
+            _ => {}
         }
     }
 
-    /// Brings the ledger and the size up to date, once the members are. Returns whether it was sized again.
+    fn remove_pod(&mut self, pod: &Pod, membership: Membership) {
+        match membership {
+            Membership::In if pod.is_active() => {
+                self.members.remove(pod);
+                if let Some(breakdown) = &mut self.breakdown {
+                    breakdown.remove(pod, &self.settings);
+                }
+            }
+            Membership::Unknown => self.unknown.remove(pod),
+            _ => {}
+        }
+    }
+
+    /// Finds its members afresh. A deleted budget has none.
+    fn find_members(&mut self, index: &Index) {
+        (self.members, self.unknown) = match &self.settings.target {
+            Some(target) if !self.deleted => Members::find(target, index),
+            _ => Default::default(),
+        };
+        let mut breakdown = Breakdown::for_settings(&self.settings);
+        if let Some(breakdown) = &mut breakdown {
+            for pod in self.pods(index) {
+                breakdown.add(pod, &self.settings);
+            }
+        }
+        self.breakdown = breakdown;
+    }
+
+    /// Works out again whatever is outdated. Returns whether that included the size.
     pub(super) fn refresh(&mut self, index: &Index, view: &View<'_>) -> bool {
         self.forget_entries(index, view);
-        let is_outdated = std::mem::replace(&mut self.outdated, Outdated::Nothing) != Outdated::Nothing
-            || self.sizing.expires.is_some_and(|expires| expires <= view.now.steady);
-        if is_outdated {
+        let outdated = std::mem::replace(&mut self.outdated, Outdated::Nothing);
+        if outdated == Outdated::Members {
+            self.find_members(index);
+        }
+        let has_expired = self.sizing.expires.is_some_and(|expires| expires <= view.now.steady);
+        let needs_size = outdated != Outdated::Nothing || has_expired;
+        if needs_size {
             self.choose_remembered(view.leader);
             self.resize(index, view);
         }
-        is_outdated
+        let has_settled = self.breakdown.as_ref().is_some_and(|breakdown| {
+            breakdown.settling.are_outdated(&breakdown.ready_times, self.settings.min_ready, view.now.wall)
+        });
+        if needs_size || has_settled {
+            self.refresh_breakdown(index, view);
+        }
+        needs_size
+    }
+
+    fn refresh_breakdown(&mut self, index: &Index, view: &View<'_>) {
+        let Some(mut breakdown) = self.breakdown.take() else { return };
+        breakdown.settling = SettlingPods::find(&breakdown.ready_times, self, index, view.now.wall);
+        if self.settings.has_groups() {
+            let Breakdown { group_tally, settling, .. } = &*breakdown;
+            breakdown.groups = Some(SizedGroups::new(group_tally, settling, self, index, view.leader));
+        }
+        breakdown.settling.queue_up(&self.settings, breakdown.groups.as_ref(), index);
+        breakdown.domains = OnceLock::new();
+        self.breakdown = Some(breakdown);
     }
 
     /// The owners that its size depends on.
@@ -263,35 +368,56 @@ impl Budget {
     }
 
     fn resize(&mut self, index: &Index, view: &View<'_>) {
-        let Some(target) = self.settings.target.as_ref().filter(|_| !self.deleted) else {
-            (self.sizing, self.unknown_sizing) = Default::default();
-            return;
+        let target = match &self.settings.target {
+            Some(target) if !self.deleted => target,
+            _ => {
+                (self.sizing, self.unknown_sizing) = Default::default();
+                return;
+            }
         };
-        let falls_at = (view.leader && !view.stale).then_some(view.now.steady);
+        let falls_at = if view.leader && !view.stale { Some(view.now.steady) } else { None };
         let sizer = Sizer { target, index, members: &self.members, falls_at };
         self.sizing = sizer.size(&mut self.remembered);
-        self.unknown_sizing = match self.unknown.is_empty() {
-            true => Sizing::default(),
-            false => Sizer { members: &self.unknown, ..sizer }.size(&mut Remembered::default()),
+        self.unknown_sizing = if self.unknown.is_empty() {
+            Sizing::default()
+        } else {
+            Sizer { members: &self.unknown, ..sizer }.size(&mut Remembered::default())
         };
 
         // Where the status has no place for the sizes, what its total has beyond this one is put
         // down to the first owner without a size, or else to a lone owner whose scale may count shards.
-        if self.sizing.gap.is_none()
-            && std::mem::take(&mut self.trusts_total)
-            && self.settings.total.is_none()
+        if self.sizing.gap.is_some()
+            || !std::mem::take(&mut self.trusts_total)
+            || self.settings.total.is_some()
         {
-            let stored = self.counted().map_or(0, |status| status.total_replicas.try_into().unwrap_or(0u32));
-            let excess = stored.saturating_sub(self.sizing.size());
-            if let Some(peak) = self.remembered.sizes.values_mut().find(|peak| excess > 0 && peak.pods > 0) {
-                peak.pods += excess;
-                self.sizing = sizer.size(&mut self.remembered);
-            } else if let Some((owner, scale)) = self.sizing.only_scale(index).filter(|_| excess > 0)
-                && let Some(peak) = self.remembered.sizes.get_mut(owner)
-            {
-                peak.pods = scale.saturating_add(excess);
-                self.sizing = sizer.size(&mut self.remembered);
-            }
+            return;
         }
+        let stored = self.counted().map_or(0, |status| status.total_replicas.try_into().unwrap_or(0u32));
+        let excess = stored.saturating_sub(self.sizing.size());
+        if excess == 0 {
+            return;
+        }
+        if let Some(peak) = self.remembered.sizes.values_mut().find(|peak| peak.pods > 0) {
+            peak.pods += excess;
+        } else if let Some((owner, scale)) = self.sizing.only_scale(index)
+            && let Some(peak) = self.remembered.sizes.get_mut(owner)
+        {
+            peak.pods = scale.saturating_add(excess);
+        } else {
+            return;
+        }
+        self.sizing = sizer.size(&mut self.remembered);
     }
+}
+
+/// Whether two versions of a pod differ in nothing that a budget's members, size or breakdown depend on.
+/// That is so when levee records a pod's wait or wakes its controller, which it does again and again.
+fn count_alike(old: &Pod, new: &Pod) -> bool {
+    old.uid == new.uid
+        && old.labels == new.labels
+        && old.owner == new.owner
+        && old.node == new.node
+        && old.state == new.state
+        && old.state_since == new.state_since
+        && old.gang_size == new.gang_size
 }

@@ -1,6 +1,6 @@
 //! Finds the budgets that a pod or an owner may concern, without a look at the others.
 //!
-//! A budget is filed under *clues*: a label that all its pods have, the name and the kind of its
+//! A budget is filed under *search keys*: a label that all its pods have, the name and the kind of its
 //! target, and the owners that its size depends on. A search may find too many, and never too few.
 
 use std::{
@@ -13,25 +13,25 @@ use crate::{
         api::{Owner, OwnerName, digest, settings::Target},
         index::{owners::Owners, pod::Pod},
     },
-    runtime::selector::PackedLabels,
+    runtime::selector::{PackedLabels, Selector},
 };
 
-/// Of budgets.
+/// The names of budgets.
 pub type Names = BTreeSet<Arc<str>>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Directory {
-    by_target: Files,
-    by_size: Files,
+    by_target: Filing,
+    by_size: Filing,
     /// The kinds that `targetRef`s name, each without a name.
     kinds: BTreeSet<OwnerName>,
 }
 
-/// A digest, since two that collide only make a search find one budget more.
+/// A digest, since two keys that collide only make a search find one budget more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Clue(u32);
+struct SearchKey(u32);
 
-impl Clue {
+impl SearchKey {
     /// For a selector that requires no particular value.
     const ANY_LABELS: Self = Self(0);
 
@@ -44,53 +44,63 @@ impl Clue {
     }
 }
 
+/// Budgets by search key, and the keys of each budget.
 #[derive(Clone, Debug, Default)]
-struct Files {
-    budgets: BTreeSet<(Clue, Arc<str>)>,
-    clues: BTreeMap<Arc<str>, Box<[Clue]>>,
+struct Filing {
+    budgets: BTreeSet<(SearchKey, Arc<str>)>,
+    keys: BTreeMap<Arc<str>, Box<[SearchKey]>>,
 }
 
-impl Files {
-    fn set(&mut self, budget: &Arc<str>, clues: Box<[Clue]>) {
-        if self.clues.get(budget) == Some(&clues) {
+impl Filing {
+    fn set(&mut self, budget: &Arc<str>, keys: Box<[SearchKey]>) {
+        if self.keys.get(budget) == Some(&keys) {
             return;
         }
-        for clue in self.clues.remove(budget).unwrap_or_default() {
-            self.budgets.remove(&(clue, budget.clone()));
+        for key in self.keys.remove(budget).unwrap_or_default() {
+            self.budgets.remove(&(key, budget.clone()));
         }
-        self.budgets.extend(clues.iter().map(|clue| (*clue, budget.clone())));
-        self.clues.extend((!clues.is_empty()).then(|| (budget.clone(), clues)));
+        for key in &keys {
+            self.budgets.insert((*key, budget.clone()));
+        }
+        if !keys.is_empty() {
+            self.keys.insert(budget.clone(), keys);
+        }
     }
 
-    fn under(&self, clue: Clue) -> impl Iterator<Item = Arc<str>> {
-        let filed = self.budgets.range((clue, Arc::default())..).take_while(move |(other, _)| *other == clue);
+    fn under(&self, key: SearchKey) -> impl Iterator<Item = Arc<str>> {
+        let filed = self.budgets.range((key, Arc::default())..).take_while(move |(other, _)| *other == key);
         filed.map(|(_, budget)| budget.clone())
+    }
+
+    /// Many selectors share a label such as their release's, so each is filed under its least used one.
+    fn keys_for(&self, selector: &Selector) -> Box<[SearchKey]> {
+        let keys_of = |(key, values): (&str, &[String])| {
+            Box::from_iter(values.iter().map(|value| SearchKey::label((key, value))))
+        };
+        let terms = selector.required().map(keys_of);
+        let least_used = terms.min_by_key(|keys| keys.iter().flat_map(|key| self.under(*key)).count());
+        least_used.unwrap_or(Box::new([SearchKey::ANY_LABELS]))
     }
 }
 
 impl Directory {
     pub fn set_target(&mut self, budget: &Arc<str>, target: Option<&Target>) {
-        let files = &mut self.by_target;
-        let clues = match target {
+        let keys = match target {
             None => Box::default(),
-            // Many selectors share a label such as their release's, so each takes its least used one.
-            Some(Target::Labels(selector)) => (selector.required())
-                .map(|(key, values)| Box::from_iter(values.iter().map(|value| Clue::label((key, value)))))
-                .min_by_key(|clues| clues.iter().flat_map(|clue| files.under(*clue)).count())
-                .unwrap_or(Box::new([Clue::ANY_LABELS])),
+            Some(Target::Labels(selector)) => self.by_target.keys_for(selector),
             Some(Target::Workload(Owner { name, .. })) => {
                 let kind = OwnerName { name: Arc::default(), ..name.clone() };
-                let clues = [name, &kind].map(Clue::owner);
+                let keys = [name, &kind].map(SearchKey::owner);
                 self.kinds.insert(kind);
-                clues.into()
+                keys.into()
             }
         };
-        files.set(budget, clues);
-        self.kinds.retain(|kind| files.under(Clue::owner(kind)).next().is_some());
+        self.by_target.set(budget, keys);
+        self.kinds.retain(|kind| self.by_target.under(SearchKey::owner(kind)).next().is_some());
     }
 
     pub fn set_consulted<'a>(&mut self, budget: &Arc<str>, owners: impl Iterator<Item = &'a Owner>) {
-        self.by_size.set(budget, owners.map(|owner| Clue::owner(&owner.name)).collect());
+        self.by_size.set(budget, owners.map(|owner| SearchKey::owner(&owner.name)).collect());
     }
 
     pub fn remove(&mut self, budget: &Arc<str>) {
@@ -100,32 +110,38 @@ impl Directory {
 
     /// The budgets that cover the pod, or may.
     pub fn of_pod(&self, pod: &Pod, owners: &Owners) -> Names {
-        let mut names = self.above(pod.owner.as_deref(), owners);
-        names.extend(self.selecting(&pod.labels));
+        let mut names = Names::from_iter(self.selecting(&pod.labels));
+        if self.kinds.is_empty() {
+            return names;
+        }
+        let chain = owners.chain(pod.owner.as_deref());
+        for (owner, _) in &chain.links {
+            names.extend(self.targeting(&owner.name));
+        }
+        if let Some((last, _)) = chain.break_point() {
+            names.extend(self.possibly_above(&last.name));
+        }
         names
     }
 
-    /// Those whose selector may match these labels.
+    /// The budgets whose selector may match these labels.
     pub fn selecting(&self, labels: &PackedLabels) -> impl Iterator<Item = Arc<str>> {
-        labels.iter().map(Clue::label).chain([Clue::ANY_LABELS]).flat_map(|clue| self.by_target.under(clue))
+        let keys = labels.iter().map(SearchKey::label).chain([SearchKey::ANY_LABELS]);
+        keys.flat_map(|key| self.by_target.under(key))
     }
 
-    /// Those whose `targetRef` is in the chain of owners from `first`, or could be above its known part.
-    pub fn above(&self, first: Option<&Owner>, owners: &Owners) -> Names {
-        let chain = owners.chain(first.filter(|_| !self.kinds.is_empty()));
-        let is_possible =
-            |kind: &&OwnerName| chain.break_point().is_some_and(|(last, _)| kind.can_be_above(&last.name));
-        let names =
-            chain.links.iter().map(|(owner, _)| &owner.name).chain(self.kinds.iter().filter(is_possible));
-        names.flat_map(|name| self.targeting(name)).collect()
+    /// The budgets whose `targetRef` is of a kind that could stand above this owner.
+    pub fn possibly_above(&self, owner: &OwnerName) -> impl Iterator<Item = Arc<str>> {
+        self.kinds.iter().filter(|kind| kind.can_be_above(owner)).flat_map(|kind| self.targeting(kind))
     }
 
+    /// The budgets whose `targetRef` has this name.
     pub fn targeting(&self, name: &OwnerName) -> impl Iterator<Item = Arc<str>> + use<'_> {
-        self.by_target.under(Clue::owner(name))
+        self.by_target.under(SearchKey::owner(name))
     }
 
-    /// Those whose size depends on an owner of that name.
+    /// The budgets whose size depends on an owner of that name.
     pub fn consulting(&self, name: &OwnerName) -> impl Iterator<Item = Arc<str>> + use<'_> {
-        self.by_size.under(Clue::owner(name))
+        self.by_size.under(SearchKey::owner(name))
     }
 }

@@ -1,20 +1,24 @@
-//! Gangs, which are available only whole, and shards, within each of which the limit applies.
+//! Gangs, which are available only with all their pods, and shards, within each of which the limit applies.
 //!
-//! A *group* is the pods with equal values of both keys. A pod that is gone no longer says which group
-//! it was in, so the status remembers each group's size. Those sizes only rise, until the leader sees a
-//! budget that lacks nothing.
+//! A *group* is the pods with equal values of both keys. They are tallied as events arrive, and the groups are
+//! sized when the budget is refreshed. A count only takes its reservations off, so it costs the same however
+//! many groups and pods there are.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod shares;
+mod sizes;
+mod tally;
 
-use super::{Count, Counts, fault::Fault};
+use std::{collections::BTreeMap, sync::Arc};
+
+pub use self::{
+    sizes::SizedGroups,
+    tally::{GroupName, GroupTally},
+};
+use super::Counts;
 use crate::{
     budgets::{
-        api::{
-            GroupSizes,
-            settings::{BudgetSettings, GANG_KEY, SHARD_KEY},
-        },
-        index::pod::Pod,
-        safeguard::Safeguard,
+        api::{GroupSizes, Owner, settings::BudgetSettings},
+        index::{Index, pod::Pod},
     },
     runtime::selector::Labels,
 };
@@ -24,8 +28,11 @@ pub const MAX_GROUPS: usize = 2000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Group {
-    /// How many pods it should have.
+    /// How many pods it should have. In doubt, this is the larger number.
     pub size: u32,
+    /// The smaller number. A gang with fewer pods than `size` adds no room, but its pods go free only if
+    /// it has fewer than this.
+    pub certain_size: u32,
     pub active: u32,
     /// Ready, settled and not reserved.
     pub available: u32,
@@ -35,34 +42,90 @@ pub struct Group {
 }
 
 impl Group {
+    /// Whether it adds room as a gang. One that has only surge pods or left-over pods does not.
     pub fn is_available(self) -> bool {
-        self.available >= self.size.max(self.active)
+        self.size > 0 && self.available >= self.size
     }
 
-    /// Whether all its pods serve, though some may add no room yet.
-    pub fn is_up(self) -> bool {
-        self.available + self.settling >= self.size.max(self.active)
+    /// Whether it will be available as a gang once its pods have settled, and not before.
+    pub fn is_settling(self) -> bool {
+        self.available < self.size && self.available + self.settling >= self.size
+    }
+
+    /// How many of its pods serve now, though some may add no room.
+    pub fn serving(self) -> u32 {
+        self.available + self.settling + self.reserved
+    }
+
+    /// A limit counts gangs if the budget has a gang key, and pods otherwise.
+    fn size_in_units(self, settings: &BudgetSettings) -> u32 {
+        if settings.gang_key.is_empty() { self.size } else { self.size.min(1) }
+    }
+
+    fn available_units(self, settings: &BudgetSettings) -> u32 {
+        if settings.gang_key.is_empty() { self.available } else { self.is_available().into() }
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shard {
+    /// In gangs if the budget has a gang key, and otherwise in pods.
+    size: u32,
+    available: u32,
+    largest_group: u32,
+    /// Active pods that are not Ready, are settling or are reserved.
+    pub unavailable_pods: u32,
+    /// Pods that it should have, or may have had, and that do not exist.
+    pub missing_pods: u32,
+}
+
+impl Shard {
+    fn counts(self, settings: &BudgetSettings) -> Counts {
+        let total = settings.total.unwrap_or(self.size);
+        Counts { total, size: self.size, desired: settings.limit.desired(total), available: self.available }
+    }
+}
+
+/// The pod's values of these labels, with commas between them. The error is a label that it lacks.
+pub fn values<'a>(keys: &'a [String], pod: &Pod) -> Result<String, &'a str> {
+    tally::values(keys, &pod.labels)
+}
+
+impl SizedGroups {
+    pub(super) fn get(&self, name: &GroupName) -> Option<Group> {
+        self.groups.get(name).copied()
+    }
+}
+
+/// A budget's groups at one moment, with its reservations taken off.
 #[derive(Clone, Debug)]
 pub struct Groups<'a> {
     settings: &'a BudgetSettings,
-    /// By shard and then by gang, each as its labels' values with commas. Without a key, that is empty.
-    pub by_shard: BTreeMap<String, BTreeMap<String, Group>>,
-    /// Pods that are missing from no known group, and so may be from any.
-    pub unplaced: u32,
-    /// No pod is missing, unavailable or without its labels.
-    pub is_whole: bool,
-}
-
-/// The pod's values of these labels. The error is one that it lacks.
-pub fn values<'a>(keys: &'a [String], pod: &Pod) -> Result<String, &'a str> {
-    let values = keys.iter().map(|key| pod.labels.label(key).ok_or(key.as_str()));
-    Ok(values.collect::<Result<Vec<_>, _>>()?.join(","))
+    index: &'a Index,
+    sized: &'a SizedGroups,
+    /// These have the entries of `sized` that reservations have changed.
+    groups: BTreeMap<&'a GroupName, Group>,
+    shards: BTreeMap<&'a str, Shard>,
+    spare: BTreeMap<&'a (Arc<GroupName>, Option<Owner>), u32>,
+    /// The sums over all shards.
+    pub(super) counts: Counts,
+    pub(super) allowed: u32,
 }
 
 impl<'a> Groups<'a> {
+    pub(super) fn new(settings: &'a BudgetSettings, index: &'a Index, sized: &'a SizedGroups) -> Self {
+        Self {
+            settings,
+            index,
+            sized,
+            groups: BTreeMap::new(),
+            shards: BTreeMap::new(),
+            spare: BTreeMap::new(),
+            counts: sized.counts,
+            allowed: sized.allowed,
+        }
+    }
+
     pub fn has_gangs(&self) -> bool {
         !self.settings.gang_key.is_empty()
     }
@@ -71,134 +134,125 @@ impl<'a> Groups<'a> {
         !self.settings.shard_key.is_empty()
     }
 
-    /// The pod's shard and its gang. The error is a label that it lacks.
-    pub fn place(&self, pod: &Pod) -> Result<(String, String), &'a str> {
-        Ok((values(&self.settings.shard_key, pod)?, values(&self.settings.gang_key, pod)?))
+    pub(super) fn are_too_many(&self) -> bool {
+        self.sized.groups.len() > MAX_GROUPS
     }
 
+    /// The pod's shard and its gang. The error is a label that it lacks.
+    pub fn place(&self, pod: &Pod) -> Result<(String, String), &'a str> {
+        GroupName::of(self.settings, &pod.labels).map(|name| (name.shard, name.gang))
+    }
+
+    pub fn share_a_shard(&self, one: &Pod, other: &Pod) -> bool {
+        self.settings.shard_key.iter().all(|key| one.labels.label(key) == other.labels.label(key))
+    }
+
+    pub fn share_a_gang(&self, one: &Pod, other: &Pod) -> bool {
+        let is_shared = |key: &String| one.labels.label(key) == other.labels.label(key);
+        self.has_gangs() && self.settings.gang_key.iter().all(is_shared) && self.share_a_shard(one, other)
+    }
+
+    fn group_of(&self, pod: &Pod) -> Option<(&'a Arc<GroupName>, Group)> {
+        let name = GroupName::of(self.settings, &pod.labels).ok()?;
+        let (name, group) = self.sized.groups.get_key_value(&name)?;
+        Some((name, *self.groups.get(&**name).unwrap_or(group)))
+    }
+
+    /// `None` if the budget has no gang key, or the pod is in no known gang.
     pub fn gang_of(&self, pod: &Pod) -> Option<Group> {
-        let (shard, gang) = self.place(pod).ok().filter(|_| self.has_gangs())?;
-        self.by_shard.get(&shard)?.get(&gang).copied()
+        if !self.has_gangs() {
+            return None;
+        }
+        self.group_of(pod).map(|(_, gang)| gang)
+    }
+
+    fn shard(&self, name: &str) -> Option<Shard> {
+        self.shards.get(name).or(self.sized.shards.get(name)).copied()
+    }
+
+    /// The pod's shard with its name. `None` if the budget has no shard key, or the pod is in no known shard.
+    pub fn shard_of(&self, pod: &Pod) -> Option<(String, Shard)> {
+        if !self.has_shards() {
+            return None;
+        }
+        let (name, _) = self.place(pod).ok()?;
+        let shard = self.shard(&name)?;
+        Some((name, shard))
     }
 
     pub fn shard_counts(&self, pod: &Pod) -> Option<Counts> {
-        let (shard, _) = self.place(pod).ok().filter(|_| self.has_shards())?;
-        Some(self.count(self.by_shard.get(&shard)?))
+        self.shard_of(pod).map(|(_, shard)| shard.counts(self.settings))
     }
 
     /// Without a shard key there is one, with an empty name.
     pub fn shards(&self) -> impl Iterator<Item = (&str, Counts)> {
-        self.by_shard.iter().map(|(name, groups)| (name.as_str(), self.count(groups)))
-    }
-
-    /// In gangs if there are any, and else in pods.
-    fn count(&self, groups: &BTreeMap<String, Group>) -> Counts {
-        let (size, available) = match self.has_gangs() {
-            true => {
-                let largest = groups.values().map(|gang| gang.size).max().unwrap_or(1).max(1);
-                let available = groups.values().filter(|gang| gang.is_available()).count() as u32;
-                (groups.len() as u32 + self.unplaced.div_ceil(largest), available)
-            }
-            false => groups
-                .values()
-                .next()
-                .map_or((0, 0), |all| (all.size.saturating_add(self.unplaced), all.available)),
-        };
-        let total = self.settings.total.unwrap_or(size);
-        Counts { total, size, desired: self.settings.limit.desired(total), available }
-    }
-
-    pub(super) fn reserve(&mut self, pod: &Pod, is_counted: bool, is_settling: bool) {
-        let Ok((shard, gang)) = self.place(pod) else { return };
-        if let Some(group) = self.by_shard.get_mut(&shard).and_then(|groups| groups.get_mut(&gang)) {
-            group.available = group.available.saturating_sub(is_counted.into());
-            group.settling = group.settling.saturating_sub(is_settling.into());
-            group.reserved += u32::from(is_counted || is_settling);
-        }
-    }
-
-    fn keys(&self) -> String {
-        format!("{};{}", self.settings.shard_key.join(","), self.settings.gang_key.join(","))
+        let names = self.sized.shards.keys();
+        names.filter_map(|name| Some((name.as_str(), self.shard(name)?.counts(self.settings))))
     }
 
     /// Each group, after its shard and its gang.
     pub fn all(&self) -> impl Iterator<Item = (&String, &String, &Group)> {
-        self.by_shard
-            .iter()
-            .flat_map(|(shard, groups)| groups.iter().map(move |(gang, group)| (shard, gang, group)))
+        let groups = self.sized.groups.iter();
+        groups.map(|(name, group)| (&name.shard, &name.gang, self.groups.get(&**name).unwrap_or(group)))
     }
 
-    fn entry(&mut self, shard: String, gang: String) -> &mut Group {
-        self.by_shard.entry(shard).or_default().entry(gang).or_default()
+    /// The key of the pod's workload among the spare pods, with how many are left, if any are.
+    fn spare_beside(
+        &self,
+        pod: &Pod,
+        gang: &Arc<GroupName>,
+    ) -> Option<(&'a (Arc<GroupName>, Option<Owner>), u32)> {
+        if self.sized.spare.is_empty() {
+            return None;
+        }
+        let workload = shares::workload_of(pod.owner.as_deref(), self.index).cloned();
+        let (key, spare) = self.sized.spare.get_key_value(&(gang.clone(), workload))?;
+        let left = *self.spare.get(key).unwrap_or(spare);
+        (left > 0).then_some((key, left))
     }
 
-    pub(super) fn to_stored(&self) -> GroupSizes {
-        let sizes =
-            self.all().take(MAX_GROUPS).map(|(shard, gang, group)| (format!("{shard};{gang}"), group.size));
-        GroupSizes { keys: self.keys(), sizes: sizes.collect() }
+    /// Whether the pod's gang is available now, and would not be without it. `None` if it is in no gang.
+    /// `is_counted` says whether the pod itself is counted as available.
+    pub(super) fn gang_needs(&self, pod: &Pod, is_counted: bool) -> Option<bool> {
+        if !self.has_gangs() {
+            return None;
+        }
+        let (name, gang) = self.group_of(pod)?;
+        // A pod that is not counted may be one that the cache has yet to show as Ready, so it is not let off.
+        let has_stand_in = gang.available > gang.size || self.spare_beside(pod, name).is_some();
+        let is_dispensable = self.index.is_surplus(pod) || (is_counted && has_stand_in);
+        Some(gang.is_available() && !is_dispensable)
     }
-}
 
-impl Count<'_> {
-    pub(super) fn find_groups(&mut self) {
-        let settings = &self.budget.settings;
-        if !settings.has_groups() {
-            return;
-        }
-        self.require_storage(if settings.gang_key.is_empty() { SHARD_KEY } else { GANG_KEY });
-        let mut groups = Groups { settings, by_shard: BTreeMap::new(), unplaced: 0, is_whole: false };
-        let (mut unlabelled, mut surplus, mut stated) = (0, 0, BTreeSet::new());
-        for pod in self.members().filter(|pod| !self.is_torn_down(pod)) {
-            surplus += u32::from(self.index().is_surplus(pod));
-            let Ok((shard, gang)) = groups.place(pod) else {
-                unlabelled += 1;
-                continue;
-            };
-            let stated_size = if groups.has_gangs() { pod.gang_size.into() } else { 0 };
-            stated.extend((stated_size > 0).then(|| format!("{shard};{gang}")));
-            let group = groups.entry(shard, gang);
-            group.active += 1;
-            group.available += u32::from(self.is_counted(&pod.name));
-            group.settling += u32::from(self.settling.contains_key(&pod.name));
-            group.reserved += u32::from(pod.is_available() && self.is_reserved(&pod.name));
-            group.size = group.size.max(group.active).max(stated_size);
-        }
-        // A pod that a scale-down has left over must not stand in for one that is missing.
-        groups.is_whole = unlabelled == 0
-            && self.budget.members.unavailable.is_empty()
-            && self.active.saturating_sub(surplus) >= self.pods.size
-            && self.budget.sizing.parts.values().all(|part| part.selected >= part.size);
-
-        let may_fall = (groups.is_whole && self.view.leader) || !Safeguard::GroupSizes.holds();
-        let stored = self
-            .budget
-            .stored
-            .as_ref()
-            .filter(|stored| !may_fall && stored.observed_recount == self.budget.recounted);
-        let stored =
-            stored.and_then(|stored| stored.groups.as_ref()).filter(|stored| stored.keys == groups.keys());
-        for (name, size) in
-            stored.iter().flat_map(|stored| &stored.sizes).filter(|(name, _)| !stated.contains(*name))
-        {
-            let (shard, gang) = name.split_once(';').unwrap_or((name, ""));
-            let group = groups.entry(shard.to_owned(), gang.to_owned());
-            group.size = group.size.max(*size);
-        }
-        let placed = groups.all().fold(unlabelled, |sum: u32, (.., group)| sum.saturating_add(group.size));
-        groups.unplaced = if Safeguard::GroupSizes.holds() {
-            self.pods.size.saturating_add(surplus).saturating_sub(placed)
+    /// Takes off a cached pod that serves, and that was not reserved before.
+    pub(super) fn reserve(&mut self, pod: &Pod, is_settling: bool) {
+        let Some((name, before)) = self.group_of(pod) else { return };
+        let mut after = before;
+        if self.has_gangs() && self.index.is_surplus(pod) {
+            // The gang never counted this pod.
+        } else if is_settling {
+            if after.settling > 0 {
+                after.settling -= 1;
+                after.reserved += 1;
+            }
+        } else if let Some((key, left)) = self.spare_beside(pod, name) {
+            self.spare.insert(key, left - 1);
         } else {
-            0
-        };
-        if groups.all().count() > MAX_GROUPS {
-            self.fault.get_or_insert(Fault::TooManyGroups(MAX_GROUPS));
+            after.available = after.available.saturating_sub(1);
+            after.reserved += 1;
         }
-        self.own = groups.shards().fold(Counts::default(), |sum, (_, shard)| Counts {
-            total: sum.total.saturating_add(shard.total),
-            size: sum.size.saturating_add(shard.size),
-            desired: sum.desired.saturating_add(shard.desired),
-            available: sum.available + shard.available,
-        });
-        self.groups = Some(groups);
+        self.groups.insert(name, after);
+
+        let Some(mut shard) = self.shard(&name.shard) else { return };
+        let lost = before.available_units(self.settings) - after.available_units(self.settings);
+        self.allowed = self.allowed.saturating_sub(lost.min(shard.counts(self.settings).allowed()));
+        self.counts.available = self.counts.available.saturating_sub(lost);
+        shard.available = shard.available.saturating_sub(lost);
+        shard.unavailable_pods += u32::from(!is_settling);
+        self.shards.insert(&name.shard, shard);
+    }
+
+    pub(super) fn to_stored(&self) -> Arc<GroupSizes> {
+        self.sized.for_status.clone()
     }
 }

@@ -12,7 +12,7 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{restarts::Outlook, view::Now};
+use super::{restarts::RestartProgress, view::Now};
 use crate::{
     budgets::{
         api::{Status, reservation::Reservation},
@@ -22,10 +22,10 @@ use crate::{
     runtime::time::between,
 };
 
-/// A departed entry is normally settled by the watch within this time, with no live read.
+/// A departed entry is normally ended by the watch within this time, with no live read.
 const DEPARTURE_GRACE: Duration = Duration::from_millis(500);
 /// Between live reads for one entry.
-const RECHECK: Duration = Duration::from_secs(2);
+const READ_INTERVAL: Duration = Duration::from_secs(2);
 /// A kubelet that has an update and shows no restart for this long, on top of the pod's grace
 /// period, has none to make.
 const RESTART_LIMIT: Duration = Duration::from_secs(300);
@@ -67,14 +67,14 @@ pub struct Entry {
     pub departed: bool,
     /// A live read has shown that it need not count any more.
     pub released: bool,
-    check: Check,
+    read: LiveRead,
     /// When a live read first showed that the kubelet has the update.
     under_way_since: Option<Duration>,
 }
 
 /// The state of an entry's live reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Check {
+enum LiveRead {
     #[default]
     Never,
     Reading,
@@ -121,9 +121,11 @@ impl Ledger {
         }
         for entry in self.entries.values_mut().filter(|entry| !entry.departed) {
             let age = entry.age(now.steady);
-            *entry = Entry { since: now.steady, age, departed: true, check: Check::Never, ..*entry };
+            *entry = Entry { since: now.steady, age, departed: true, read: LiveRead::Never, ..*entry };
         }
-        self.entries.retain(|_, _| Safeguard::DepartedEntries.holds());
+        if !Safeguard::DepartedEntries.holds() {
+            self.entries.clear();
+        }
         self.entries.append(&mut next);
         if !added.is_empty() {
             self.disturb();
@@ -131,8 +133,8 @@ impl Ledger {
         added
     }
 
-    /// Ages this replica's entries from when their write was `sent`. Each then begins to yield just when it can no
-    /// longer be reused, and no repeat falls in between and gets a new one.
+    /// Counts the age of this replica's entries from when their write was `sent`. An entry's pod then begins to
+    /// yield just when the entry can no longer be reused, so no repeated request gets a new entry in between.
     pub fn date(&mut self, ids: &BTreeSet<u64>, sent: Duration) {
         for (_, entry) in self.entries.iter_mut().filter(|(reservation, _)| ids.contains(&reservation.id)) {
             entry.age = entry.age.max(entry.since.saturating_sub(sent));
@@ -148,13 +150,15 @@ impl Ledger {
     /// [`Self::settle`] with its result.
     pub fn begin_read(&mut self, reservation: &Reservation) -> Option<Entry> {
         let entry = self.entries.get_mut(reservation)?;
-        entry.check = Check::Reading;
+        entry.read = LiveRead::Reading;
         Some(*entry)
     }
 
     /// Asks again for the reads that are under way, whose results will not find this ledger.
     pub fn abandon_reads(&mut self) {
-        self.entries.values_mut().for_each(|entry| entry.check = Check::Never);
+        for entry in self.entries.values_mut() {
+            entry.read = LiveRead::Never;
+        }
     }
 
     /// Applies a live read, or its failure. Returns whether a stored delete or eviction has lapsed,
@@ -170,7 +174,7 @@ impl Ledger {
         let Some(entry) = self.entries.get_mut(reservation).filter(|entry| *entry == asked) else {
             return false;
         };
-        entry.check = Check::Ended(now);
+        entry.read = LiveRead::Ended(now);
         let Some(Evidence { live, cached, cache_as_of }) = evidence else { return false };
         let (Some(live), Some(cached)) = (live, cached) else {
             // The watch ends the entry of a pod that is gone when it reaches the entry's version. After
@@ -185,12 +189,18 @@ impl Ledger {
             return false;
         }
         let pending = !entry.departed && pod.is_active() && reservation.is_for(&pod, entry.made);
-        let may_restart = pending && !reservation.restarts.is_empty();
-        let outlook = if may_restart { reservation.outlook(live, &pod, cached) } else { Outlook::NoRestart };
-        entry.under_way_since = (outlook == Outlook::UnderWay).then(|| entry.under_way_since.unwrap_or(now));
+        let mut progress = RestartProgress::NoRestart;
+        if pending && !reservation.restarts.is_empty() {
+            progress = reservation.restart_progress(live, &pod, cached);
+        }
+        if progress == RestartProgress::UnderWay {
+            entry.under_way_since.get_or_insert(now);
+        } else {
+            entry.under_way_since = None;
+        }
         let limit = RESTART_LIMIT.saturating_add(live.grace_period());
         let is_overdue = entry.under_way_since.is_some_and(|since| now.saturating_sub(since) >= limit);
-        entry.released = outlook == Outlook::NoRestart || is_overdue;
+        entry.released = progress == RestartProgress::NoRestart || is_overdue;
         pending && reservation.removal
     }
 }
@@ -204,18 +214,23 @@ impl Entry {
         self.age + now.saturating_sub(self.since)
     }
 
-    /// When it wants a live read of its pod. Only a replica that `ends_stored` entries reads for those.
+    /// When the entry needs a live read of its pod. One that is still in the status needs none, unless this
+    /// replica is the one that `ends_stored` entries.
     pub fn read_at(&self, reservation: &Reservation, ends_stored: bool, lapses: Lapses) -> Option<Duration> {
-        let wait = match (self.departed, reservation.removal) {
-            (true, _) => DEPARTURE_GRACE,
-            (false, true) => lapses.removal,
-            (false, false) => lapses.update,
+        if self.released || !(self.departed || ends_stored) {
+            return None;
+        }
+        let wait = if self.departed {
+            DEPARTURE_GRACE
+        } else if reservation.removal {
+            lapses.removal
+        } else {
+            lapses.update
         };
-        match self.check {
-            _ if self.released || !(self.departed || ends_stored) => None,
-            Check::Never => Some(self.since + wait),
-            Check::Reading => None,
-            Check::Ended(checked) => Some(checked + RECHECK),
+        match self.read {
+            LiveRead::Never => Some(self.since + wait),
+            LiveRead::Reading => None,
+            LiveRead::Ended(ended) => Some(ended + READ_INTERVAL),
         }
     }
 
@@ -223,25 +238,25 @@ impl Entry {
     /// else keeps refusing cannot hold the budget for ever.
     pub fn yields_until(&self, reservation: &Reservation, lapses: Lapses) -> Option<Duration> {
         let has_lapsed = self.departed && reservation.removal && self.age >= lapses.usable_for(true);
-        has_lapsed.then(|| self.since + lapses.removal / 2)
+        if has_lapsed { Some(self.since + lapses.removal / 2) } else { None }
     }
 
     /// Whether it is a removal that is near its end, or has just lapsed.
     pub fn is_lapsing(&self, reservation: &Reservation, lapses: Lapses, now: Duration) -> bool {
-        match self.departed {
-            true => self.yields_until(reservation, lapses).is_some_and(|until| now < until),
-            false => reservation.removal && (self.released || self.age(now) >= lapses.usable_for(true)),
+        if self.departed {
+            return self.yields_until(reservation, lapses).is_some_and(|until| now < until);
         }
+        reservation.removal && (self.released || self.age(now) >= lapses.usable_for(true))
     }
 }
 
 impl Reservation {
     /// Whether it is about `pod` and not a namesake.
     pub fn is_for(&self, pod: &Pod, made: Timestamp) -> bool {
-        match self.uid.is_empty() {
-            true => self.pod == pod.name && pod.created <= made.as_second(),
-            false => self.uid == pod.uid,
+        if self.uid.is_empty() {
+            return self.pod == pod.name && pod.created <= made.as_second();
         }
+        self.uid == pod.uid
     }
 
     /// Whether the cache shows the disruption, so that counting the cache alone is right again.
@@ -253,16 +268,20 @@ impl Reservation {
         position: u64,
         has_left: impl FnOnce(&Pod) -> bool,
     ) -> bool {
-        match cached {
-            Some(pod) if self.is_for(pod, made) => match self.restarts.is_empty() {
-                _ if !pod.is_active() => true,
-                _ if self.removal || pod.version <= self.version => false,
-                true => pod.withdrawn || pod.state != State::Ready || has_left(pod),
-                // Labels could change back before the restart, so they are not enough here.
-                false => self.restarts_show_in(pod),
-            },
+        let Some(pod) = cached.filter(|pod| self.is_for(pod, made)) else {
             // A pod that the cache lacks may be one that it has not heard of yet.
-            other => position.max(other.map_or(0, |pod| pod.version)) >= self.version,
+            return position.max(cached.map_or(0, |pod| pod.version)) >= self.version;
+        };
+        if !pod.is_active() {
+            return true;
         }
+        if self.removal || pod.version <= self.version {
+            return false;
+        }
+        if self.restarts.is_empty() {
+            return pod.withdrawn || pod.state != State::Ready || has_left(pod);
+        }
+        // Labels could change back before the restart, so they are not enough here.
+        self.restarts_show_in(pod)
     }
 }

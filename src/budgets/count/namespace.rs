@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 use super::{
     budget::{Budget, Outdated},
     directory::{Directory, Names},
-    ledger::{Entry, Ledger},
+    ledger::Entry,
     members::Membership,
     view::{Now, View},
 };
@@ -28,9 +28,9 @@ pub struct Namespace {
     /// A deleted budget stays, under a name that no object can have, until its ledger is empty.
     budgets: BTreeMap<Arc<str>, Box<Budget>>,
     directory: Directory,
-    /// Those whose members have to be found again.
+    /// The budgets whose members have to be found again.
     untallied: Names,
-    /// Those whose ledger has entries.
+    /// The budgets whose ledger has entries.
     reserving: Names,
 }
 
@@ -55,7 +55,7 @@ impl Namespace {
         self.budgets.get_mut(name).map(Box::as_mut)
     }
 
-    /// Those that exist, in name order.
+    /// The budgets that exist, in name order.
     pub fn budgets(&self) -> impl Iterator<Item = &Budget> {
         self.budgets.values().map(Box::as_ref).filter(|budget| !budget.deleted)
     }
@@ -66,7 +66,7 @@ impl Namespace {
         budgets.map(|(_, budget)| budget.as_ref()).filter(|budget| !budget.deleted)
     }
 
-    /// Those of them that cover any of these pods, or may.
+    /// The budgets that cover any of these pods, or may.
     pub fn budgets_over<'a>(&self, pods: impl IntoIterator<Item = &'a Pod>) -> Vec<&Budget> {
         let over = |pod| {
             let names = self.directory.of_pod(pod, &self.index.owners).into_iter();
@@ -78,7 +78,7 @@ impl Namespace {
         BTreeMap::from_iter(by_name).into_values().collect()
     }
 
-    /// Those that are known to cover the pod.
+    /// The budgets that are known to cover the pod.
     pub fn budgets_of(&self, pod: &Pod) -> Vec<&Budget> {
         let mut budgets = self.budgets_over([pod]);
         budgets.retain(|budget| budget.covers(pod, &self.index) == Membership::In);
@@ -122,10 +122,12 @@ impl Namespace {
             self.forget_handed_over();
         }
         let pods = added.iter().filter_map(|reservation| self.index.pods.get(&reservation.pod));
-        let heirs = self.budgets_over(pods).into_iter().filter(|other| {
-            *other.name() != *name && added.iter().any(|reservation| self.inherits(other, reservation))
-        });
-        touched.extend(heirs.map(Budget::name).chain([&*name]).map(str::to_owned));
+        for other in self.budgets_over(pods) {
+            if *other.name() != *name && added.iter().any(|reservation| self.inherits(other, reservation)) {
+                touched.push(other.name().to_owned());
+            }
+        }
+        touched.push(name.to_string());
         touched
     }
 
@@ -176,24 +178,23 @@ impl Namespace {
 
     /// Touches the chosen budgets, for a change that is not the namespace's own, such as of leadership.
     pub fn touch_all(&mut self, is_chosen: impl Fn(&Budget) -> bool) -> Vec<String> {
-        let chosen = self.budgets.iter_mut().filter(|(_, budget)| is_chosen(budget));
-        let touch = |(name, budget): (&Arc<str>, &mut Box<Budget>)| {
-            budget.outdate(Outdated::Size);
-            name.to_string()
-        };
-        chosen.map(touch).collect()
+        let mut touched = Vec::new();
+        for (name, budget) in &mut self.budgets {
+            if is_chosen(budget) {
+                budget.outdate(Outdated::Size);
+                touched.push(name.to_string());
+            }
+        }
+        touched
     }
 
     /// Brings a budget's derived state up to date. A `Count` needs this first.
     pub fn refresh(&mut self, name: &str, view: &View<'_>) {
+        let Some(key) = self.budgets.get_key_value(name).map(|(key, _)| key.clone()) else { return };
+        let Some(budget) = self.budgets.get_mut(name) else { return };
         // Half a list may hold both a pod and its replacement, which must not be remembered.
-        let is_whole = view.listing.is_none();
-        if is_whole && self.untallied.contains(name) {
-            self.tally();
-        }
-        let key = self.budgets.get_key_value(name).map(|(key, _)| key.clone());
-        let Some((key, budget)) = key.zip(self.budgets.get_mut(name)) else { return };
-        if is_whole && budget.refresh(&self.index, view) {
+        if view.listing.is_none() && budget.refresh(&self.index, view) {
+            self.untallied.remove(name);
             self.directory.set_consulted(&key, budget.consulted());
         }
         if budget.settings.gate.is_some() {
@@ -205,16 +206,23 @@ impl Namespace {
         }
     }
 
+    /// Notes since when every disruption that counts in the budget has shown, which its gate waits for.
     fn note_quiet(&mut self, name: &str, view: &View<'_>) {
-        let is_quiet = view.listing.is_none()
-            && self.budget(name).is_some_and(|budget| super::held(self, budget, view.position).is_empty());
-        if let Some(Ledger { quiet_since, .. }) = self.budget_mut(name).map(|budget| &mut budget.ledger) {
-            *quiet_since = is_quiet.then(|| quiet_since.unwrap_or(view.now.steady));
+        let Some(budget) = self.budget(name) else { return };
+        let is_quiet =
+            view.listing.is_none() && super::held::all(self, budget, view.position).next().is_none();
+        let Some(budget) = self.budget_mut(name) else { return };
+        if is_quiet {
+            budget.ledger.quiet_since.get_or_insert(view.now.steady);
+        } else {
+            budget.ledger.quiet_since = None;
         }
     }
 
     pub fn refresh_all(&mut self, view: &View<'_>) {
-        Vec::from_iter(self.budgets.keys().cloned()).iter().for_each(|name| self.refresh(name, view));
+        for name in Vec::from_iter(self.budgets.keys().cloned()) {
+            self.refresh(&name, view);
+        }
     }
 
     /// The owners that a refreshed budget depends on, and that have never been read.

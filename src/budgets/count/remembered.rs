@@ -15,13 +15,13 @@ use crate::budgets::{
 const REPLACEMENT_WAIT: Duration = Duration::from_secs(60);
 /// A change of the spec explains no further removal once the owner has had all its pods this long.
 const CHANGE_LASTS: Duration = Duration::from_secs(600);
-/// More than this are not stored, which keeps the status small. The total then stands in for them.
+/// If there are more sizes than this none is stored, which keeps the status small. The total then stands in for them.
 const MAX_STORED: usize = 500;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Remembered {
-    /// Also has the workloads that only their pods tie to the budget, so that one whose pods are
-    /// all gone stays in the total.
+    /// By workload. It also has those of which the budget covers the pods and not the template, so that
+    /// one whose pods are all gone stays in the total.
     pub(super) sizes: BTreeMap<Option<Owner>, Peak>,
 }
 
@@ -107,13 +107,18 @@ impl Remembered {
 
     /// Starts again from the pods that there are.
     pub fn forget_peaks(&mut self) {
-        self.sizes.values_mut().for_each(|peak| peak.pods = 0);
+        for peak in self.sizes.values_mut() {
+            peak.pods = 0;
+        }
     }
 
     /// Takes the stored sizes in place of its own.
     pub fn load(&mut self, stored: &[RememberedSize]) {
         self.forget_peaks();
-        for size in stored.iter().filter(|_| Safeguard::StoredSizes.holds()) {
+        if !Safeguard::StoredSizes.holds() {
+            return;
+        }
+        for size in stored {
             let peak = self.sizes.entry(size.owner.clone()).or_default();
             (peak.pods, peak.selected, peak.generation) = (size.pods, size.selected, Some(size.generation));
             peak.scale = peak.scale.max(size.scale);
@@ -123,16 +128,22 @@ impl Remembered {
     /// Takes in what another replica has raised, since it may have seen pods that this one never
     /// will. A size that has not risen is left alone, or it would undo a fall that is not stored yet.
     pub fn load_rises(&mut self, earlier: &[RememberedSize], stored: &[RememberedSize]) {
+        if !Safeguard::StoredSizes.holds() {
+            return;
+        }
         let earlier: BTreeMap<_, _> = earlier.iter().map(|size| (&size.owner, size.pods)).collect();
         let has_risen =
             |size: &&RememberedSize| earlier.get(&size.owner).is_none_or(|pods| size.pods > *pods);
-        for size in stored.iter().filter(has_risen).filter(|_| Safeguard::StoredSizes.holds()) {
+        for size in stored.iter().filter(has_risen) {
             let peak = self.sizes.entry(size.owner.clone()).or_default();
             (peak.pods, peak.scale) = (peak.pods.max(size.pods), peak.scale.max(size.scale));
         }
     }
 
     pub fn to_stored(&self) -> Option<Vec<RememberedSize>> {
+        if self.sizes.len() > MAX_STORED {
+            return None;
+        }
         let stored = self.sizes.iter().map(|(owner, peak)| RememberedSize {
             owner: owner.clone(),
             pods: peak.pods,
@@ -140,6 +151,6 @@ impl Remembered {
             scale: peak.scale,
             generation: peak.generation.unwrap_or(0),
         });
-        (self.sizes.len() <= MAX_STORED).then(|| stored.collect())
+        Some(stored.collect())
     }
 }

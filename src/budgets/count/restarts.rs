@@ -37,7 +37,7 @@ impl Restart {
 
 /// What a live read tells of an update's restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outlook {
+pub enum RestartProgress {
     /// The update never landed, is an infeasible resize, or was undone before the kubelet saw it.
     NoRestart,
     /// The kubelet has yet to act on the spec, however long that takes.
@@ -91,9 +91,9 @@ impl Reservation {
     }
 
     /// `pod` is `live` reduced. `cached` is the same pod, with what the watch has shown of its runs.
-    pub(super) fn outlook(&self, live: &PodObject, pod: &Pod, cached: &Pod) -> Outlook {
+    pub(super) fn restart_progress(&self, live: &PodObject, pod: &Pod, cached: &Pod) -> RestartProgress {
         if live.generation() < self.generation {
-            return Outlook::NoRestart;
+            return RestartProgress::NoRestart;
         }
         let reports = pod.observed_generation > 0;
         let has_spec = pod.observed_generation >= live.generation();
@@ -106,11 +106,11 @@ impl Reservation {
             asks_for_what_runs && is_certain && pod.run_of(&restart.container).digest == restart.run
         };
         if pod.resize_deferred || (reports && !has_spec) {
-            Outlook::Unseen
+            RestartProgress::Unseen
         } else if self.restarts.iter().all(|restart| self.shows_in(restart, cached) || is_needless(restart)) {
-            Outlook::NoRestart
+            RestartProgress::NoRestart
         } else {
-            Outlook::UnderWay
+            RestartProgress::UnderWay
         }
     }
 }

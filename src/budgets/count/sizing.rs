@@ -5,10 +5,9 @@ use std::{
     time::Duration,
 };
 
-use litemap::LiteMap;
-
 use super::{
     members::{Members, Membership},
+    parts::{Part, Parts},
     remembered::{Observed, Peak, Remembered},
 };
 use crate::{
@@ -27,8 +26,7 @@ use crate::{
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sizing {
-    /// By workload. `None` stands for the pods without an owner.
-    pub parts: LiteMap<Option<Owner>, Part>,
+    pub parts: Parts,
     /// Every owner whose change, or whose pods' change, can change the result. Sorted.
     pub consulted: Vec<Owner>,
     /// The direct owners whose pods are being torn down. Those go without a reservation, so they
@@ -37,15 +35,6 @@ pub struct Sizing {
     pub gap: Option<Gap>,
     /// When a remembered size may change though nothing else does.
     pub expires: Option<Duration>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Part {
-    pub size: u32,
-    /// The budget's active pods in this workload.
-    pub selected: u32,
-    /// The size is the most pods that there have been.
-    pub is_peak: bool,
 }
 
 /// Why a size is not known. It is never taken as zero.
@@ -65,9 +54,9 @@ pub struct Sizer<'a> {
     pub falls_at: Option<Duration>,
 }
 
-/// What ties one workload to the budget.
+/// How one workload belongs to the budget.
 #[derive(Default)]
-struct Ties<'a> {
+struct Coverage<'a> {
     /// The direct owners of the budget's pods in it.
     owners: Vec<&'a Owner>,
     selected: u32,
@@ -83,7 +72,7 @@ impl Sizing {
     /// The only workload and its scale, if that is a custom one which explains the pods that there
     /// are. It may still count shards, with pods missing.
     pub(super) fn only_scale(&self, index: &Index) -> Option<(&Option<Owner>, u32)> {
-        let (owner, part) = self.parts.first().filter(|_| self.parts.len() == 1)?;
+        let (owner, part) = self.parts.only()?;
         match index.owners.link(owner.as_ref().filter(|owner| !owner.name.scales_by_pods())?).found()?.size {
             Size::Scale(scale) if scale > 0 && part.selected <= scale => Some((owner, scale)),
             _ => None,
@@ -107,16 +96,16 @@ impl<'a> Sizer<'a> {
         let known: Vec<_> = earlier.keys().cloned().collect();
 
         let mut sizing = Sizing::default();
-        let mut workloads = BTreeMap::<Option<&Owner>, Ties<'_>>::new();
+        let mut workloads = BTreeMap::<Option<&Owner>, Coverage<'_>>::new();
         let mut workload_of = |owner| {
             let chain = owners.chain(owner);
             sizing.consulted.extend(chain.consulted().cloned());
             chain.workload().map(|(workload, _)| workload)
         };
         for (owner, tally) in &self.members.by_owner {
-            let ties = workloads.entry(workload_of(owner.as_deref())).or_default();
-            ties.owners.extend(owner.as_deref());
-            ties.selected += tally.active;
+            let coverage = workloads.entry(workload_of(owner.as_deref())).or_default();
+            coverage.owners.extend(owner.as_deref());
+            coverage.selected += tally.active;
         }
         for owner in &watched {
             workloads.entry(workload_of(Some(owner))).or_default().by_template = true;
@@ -124,33 +113,32 @@ impl<'a> Sizer<'a> {
         for owner in &known {
             workloads.entry(workload_of(owner.as_ref())).or_default();
         }
-        sizing.parts = LiteMap::with_capacity(workloads.len());
+        let mut parts = Vec::new();
         // A custom target that has made nothing yet is as large as its scale says.
         if let Target::Workload(target) = self.target
             && workloads.is_empty()
             && target.name.watched_kind().is_none()
         {
             sizing.consulted.push(target.clone());
-            let scale = owners.link(target).found().and_then(|target| target.size.number());
-            sizing.parts.extend(scale.map(|size| (Some(target.clone()), Part { size, ..Part::default() })));
+            if let Some(size) = owners.link(target).found().and_then(|target| target.size.number()) {
+                parts.push((Some(target.clone()), Part { size, ..Part::default() }));
+            }
         }
 
-        for (workload, ties) in workloads {
+        for (workload, coverage) in workloads {
             let key = workload.cloned();
             let mut peak = earlier.remove(&key).unwrap_or_default();
-            let Some(size) = self.part(workload, &ties, &mut peak, &mut sizing) else {
+            let Some(size) = self.part(workload, &coverage, &mut peak, &mut sizing) else {
                 remembered.sizes.insert(key, peak);
                 continue;
             };
             let is_torn_down = |owner: &&Owner| {
                 peak.pods == 0 && owners.chain(Some(owner)).is_torn_down() && Safeguard::TornDownPods.holds()
             };
-            sizing.torn_down.extend(ties.owners.iter().copied().filter(is_torn_down).cloned());
-            if size > 0 || ties.selected > 0 {
-                sizing
-                    .parts
-                    .insert(key.clone(), Part { size, selected: ties.selected, is_peak: peak.pods > 0 });
-                if !ties.by_template {
+            sizing.torn_down.extend(coverage.owners.iter().copied().filter(is_torn_down).cloned());
+            if size > 0 || coverage.selected > 0 {
+                parts.push((key.clone(), Part { size, selected: coverage.selected, is_peak: peak.pods > 0 }));
+                if !coverage.by_template {
                     remembered.sizes.insert(key, peak);
                 }
             }
@@ -159,6 +147,7 @@ impl<'a> Sizer<'a> {
         if sizing.gap.is_some() {
             remembered.sizes.append(&mut earlier);
         }
+        sizing.parts = Parts::new(parts);
         sizing.consulted.sort_unstable();
         sizing.consulted.dedup();
         sizing.consulted.shrink_to_fit();
@@ -169,12 +158,12 @@ impl<'a> Sizer<'a> {
     fn part(
         self,
         owner: Option<&Owner>,
-        ties: &Ties<'_>,
+        coverage: &Coverage<'_>,
         peak: &mut Peak,
         sizing: &mut Sizing,
     ) -> Option<u32> {
         let Some(owner) = owner else {
-            peak.rise(Observed { active: ties.selected, ..Observed::default() });
+            peak.rise(Observed { active: coverage.selected, ..Observed::default() });
             return Some(peak.pods);
         };
         let workload = match self.index.owners.link(owner) {
@@ -197,7 +186,7 @@ impl<'a> Sizer<'a> {
             Size::Pods(_) | Size::Scale(_) if !sets.is_empty() => {
                 sizing.consulted.extend(sets.iter().map(|(set, _)| (*set).clone()));
                 peak.pods = 0;
-                if let Some(size) = self.size_of_covered_sets(owner, &sets, ties) {
+                if let Some(size) = self.size_of_covered_sets(owner, &sets, coverage) {
                     return Some(size);
                 }
                 let wanted = sets.iter().fold(0, |sum: u32, (_, size)| sum.saturating_add(*size));
@@ -208,11 +197,14 @@ impl<'a> Sizer<'a> {
             }
             Size::Pods(size) => (size, vec![owner]),
             _ => {
-                let direct = self.direct_owners(owner, ties, sizing);
+                let direct = self.direct_owners(owner, coverage, sizing);
                 let observed = self.observe(workload, &direct, peak);
                 peak.rise(observed);
-                let expires = self.falls_at.and_then(|now| peak.fall(observed, now));
-                sizing.expires = sizing.expires.into_iter().chain(expires).min();
+                if let Some(now) = self.falls_at
+                    && let Some(expires) = peak.fall(observed, now)
+                {
+                    sizing.expires = Some(sizing.expires.map_or(expires, |other| other.min(expires)));
+                }
                 (peak.pods.max(observed.scale.unwrap_or(0)), direct)
             }
         };
@@ -224,12 +216,11 @@ impl<'a> Sizer<'a> {
                 && matches!(self.target, Target::Labels(selector) if selector.could_match(&pod.labels))
         };
         let undecided = unselected.iter().filter(is_undecided).count() as u32;
-        let is_whole = undecided == 0 && ties.selected >= part;
-        if is_whole {
-            peak.selected = ties.selected;
+        if undecided == 0 && coverage.selected >= part {
+            peak.selected = coverage.selected;
         }
         // Surge pods outside the selector do not make the only one inside it dispensable.
-        Some(part.max(peak.selected.min(part + undecided)).max(ties.selected.min(size).min(1)))
+        Some(part.max(peak.selected.min(part + undecided)).max(coverage.selected.min(size).min(1)))
     }
 
     /// The sets whose size this workload gives, each with its own size.
@@ -237,43 +228,60 @@ impl<'a> Sizer<'a> {
         let owners = &self.index.owners;
         owners.sets_of(&owner.name).filter_map(move |name| {
             let set = owners.link(name).found()?;
-            let size = set.size.number().filter(|_| set.wants_pods()).unwrap_or(0);
-            set.owner.as_ref().filter(|parent| parent.matches_uid(&workload.uid)).map(|_| (name, size))
+            if !set.owner.as_ref()?.matches_uid(&workload.uid) {
+                return None;
+            }
+            let size = if set.wants_pods() { set.size.number().unwrap_or(0) } else { 0 };
+            Some((name, size))
         })
     }
 
     /// Where the budget covers some of a workload's sets and not others, as with a canary, it is
     /// charged for just those.
-    fn size_of_covered_sets(self, owner: &Owner, sets: &[(&Owner, u32)], ties: &Ties<'_>) -> Option<u32> {
+    fn size_of_covered_sets(
+        self,
+        owner: &Owner,
+        sets: &[(&Owner, u32)],
+        coverage: &Coverage<'_>,
+    ) -> Option<u32> {
         let is_covered = |owner: &Owner| self.members.workloads.contains(&owner.name);
         let (covered, others): (Vec<_>, Vec<_>) =
-            sets.iter().partition(|(set, _)| is_covered(set) || ties.owners.contains(set));
+            sets.iter().partition(|(set, _)| is_covered(set) || coverage.owners.contains(set));
         let is_in_use = |(set, size): &(&Owner, u32)| *size > 0 || self.index.pods.active_of(set) > 0;
         let is_split = others.iter().any(is_in_use)
             && (is_covered(owner) || covered.iter().any(|(set, _)| is_covered(set)));
-        let sizes =
-            covered.iter().map(|(set, size)| size.saturating_sub(self.unselected(set).count() as u32));
-        is_split.then(|| sizes.fold(0, u32::saturating_add))
+        if !is_split {
+            return None;
+        }
+        let sizes = covered.iter().map(|(set, size)| size.saturating_sub(self.unselected(set).len() as u32));
+        Some(sizes.fold(0, u32::saturating_add))
     }
 
     /// The direct owners of a custom workload's pods: itself, or owners without a size below it.
-    fn direct_owners<'b>(self, owner: &'b Owner, ties: &Ties<'_>, sizing: &mut Sizing) -> Vec<&'b Owner>
+    fn direct_owners<'b>(
+        self,
+        owner: &'b Owner,
+        coverage: &Coverage<'_>,
+        sizing: &mut Sizing,
+    ) -> Vec<&'b Owner>
     where
         'a: 'b,
     {
         let mut direct = vec![owner];
-        if ties.owners == [owner] {
+        if coverage.owners == [owner] {
             return direct;
         }
         let is_candidate = |other: &&Owner| {
             *other != owner
                 && other.name.watched_kind().is_none()
-                && ties.owners.first().is_none_or(|own| own.name.has_kind_of(&other.name))
+                && coverage.owners.first().is_none_or(|own| own.name.has_kind_of(&other.name))
         };
         for other in self.index.pods.owners().filter(is_candidate) {
             let chain = self.index.owners.chain(Some(other));
             sizing.consulted.extend(chain.consulted().cloned());
-            direct.extend(chain.workload().filter(|(workload, _)| *workload == owner).map(|_| other));
+            if chain.workload().is_some_and(|(workload, _)| workload == owner) {
+                direct.push(other);
+            }
         }
         direct
     }
@@ -283,28 +291,33 @@ impl<'a> Sizer<'a> {
         let (active, scale) =
             (direct.iter().map(|o| self.index.pods.active_of(o)).sum(), workload.size.number());
         // Only the unusual cases need a look at each pod.
-        let terminating = match active < peak.pods {
-            true => pods().filter(|pod| pod.state == State::Terminating).count() as u32,
-            false => 0,
-        };
-        let rolling = scale.is_some_and(|scale| active > scale) && {
+        let mut terminating = 0;
+        if active < peak.pods {
+            terminating = pods().filter(|pod| pod.state == State::Terminating).count() as u32;
+        }
+        let mut rolling = false;
+        if scale.is_some_and(|scale| active > scale) {
             let revisions = pods().filter_map(|pod| pod.labels.label("controller-revision-hash"));
-            revisions.collect::<BTreeSet<_>>().len() > 1
-        };
+            rolling = revisions.collect::<BTreeSet<_>>().len() > 1;
+        }
         Observed { active, present: active + terminating, scale, rolling, generation: workload.generation }
     }
 
     /// An owner's pods that exist outside the budget, and so are not missing from it. One that its
     /// controller is about to let go and replace is not among them.
-    fn unselected(self, owner: &Owner) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    fn unselected(self, owner: &Owner) -> Vec<&'a Pod> {
         let Index { pods, owners, .. } = self.index;
-        let selected = self.members.by_owner.get(&pods.of(owner).next().and_then(|pod| pod.owner.clone()));
-        let has_others = selected.map_or(0, |tally| tally.active) < pods.active_of(owner);
+        let Some(first) = pods.of(owner).next() else { return Vec::new() };
+        let selected = self.members.by_owner.get(&first.owner).map_or(0, |tally| tally.active);
+        if selected >= pods.active_of(owner) {
+            return Vec::new();
+        }
         let workload = owners.link(owner).found();
-        has_others.then(|| pods.of(owner)).into_iter().flatten().filter(move |pod| {
+        let is_unselected = |pod: &&Pod| {
             pod.is_active()
                 && self.target.covers(pod, owners) == Membership::Out
                 && workload.is_none_or(|workload| workload.selector.is_subset_of(&pod.labels))
-        })
+        };
+        pods.of(owner).filter(is_unselected).collect()
     }
 }

@@ -14,11 +14,15 @@ const MAX_UNREADABLE: usize = 20;
 impl Count<'_> {
     /// What this replica cannot count without, and will soon have.
     pub fn awaited(&self) -> Option<String> {
-        let lacks_nodes = self.budget.settings.topology_key.is_some() && self.view.nodes.is_none();
-        match (self.view.listing.or(lacks_nodes.then_some("nodes")), self.unread) {
-            (Some(resource), _) => Some(format!("it is listing the {resource}")),
-            (None, Some(owner)) if self.fault.is_none() => Some(format!("it is reading {}", owner.name)),
-            (None, _) => None,
+        if let Some(resource) = self.view.listing {
+            return Some(format!("it is listing the {resource}"));
+        }
+        if self.budget.settings.topology_key.is_some() && self.view.nodes.is_none() {
+            return Some("it is listing the nodes".to_owned());
+        }
+        match self.unread {
+            Some(owner) if self.fault.is_none() => Some(format!("it is reading {}", owner.name)),
+            _ => None,
         }
     }
 
@@ -35,16 +39,12 @@ impl Count<'_> {
             }
             _ => (number(self.agreed.total), number(self.agreed.desired)),
         };
-        let domains = self.topology.as_ref().map(|topology| topology.record(stored, || self.members()));
-        let (disrupted_domain, disrupted_domain_pods) = domains.unwrap_or_default();
         let mut status = Status {
             observed_generation: Some(self.budget.metadata.generation),
             total_replicas,
             desired_available,
             current_available: number(self.agreed.available),
             unavailable_allowed: number(self.allowed()),
-            disrupted_domain,
-            disrupted_domain_pods,
             remembered_sizes: self.budget.remembered.to_stored(),
             observed_recount: self.budget.recounted.clone(),
             unreadable_owners: self.unreadable_owners(),
@@ -55,10 +55,13 @@ impl Count<'_> {
             conditions: self.conditions(),
             ..Status::default()
         };
+        if let Some(topology) = &self.topology {
+            topology.record_in(&mut status);
+        }
         for Held { reservation, entry, .. } in self.held.iter().filter(|held| !held.entry.departed) {
             let map =
                 if reservation.removal { &mut status.disrupted_pods } else { &mut status.unavailable_pods };
-            map.insert(reservation.to_string(), whole_seconds(entry.made));
+            map.insert(reservation.to_string(), to_the_second(entry.made));
         }
         Some(status)
     }
@@ -112,7 +115,7 @@ impl Count<'_> {
                 reason: reason.to_owned(),
                 message,
                 last_transition_time: since.map_or_else(
-                    || whole_seconds(self.view.now.wall),
+                    || to_the_second(self.view.now.wall),
                     |since| since.last_transition_time.clone(),
                 ),
             }
@@ -121,6 +124,6 @@ impl Count<'_> {
     }
 }
 
-fn whole_seconds(time: Timestamp) -> String {
+fn to_the_second(time: Timestamp) -> String {
     format!("{:.0}", time.max(Timestamp::UNIX_EPOCH))
 }

@@ -23,11 +23,11 @@ pub struct Now {
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub now: Now,
-    /// The `resourceVersion` up to which the pod cache is whole.
+    /// The `resourceVersion` up to which the pod cache has every change.
     pub position: u64,
     /// What is being listed. Until that ends, the cache is a mix of two moments.
     pub listing: Option<&'static str>,
-    /// A watch has not been proven whole for too long.
+    /// For too long, nothing has proven that a watch has missed no event.
     pub stale: bool,
     /// Only the leader may raise the stored allowance. Others admit what both it and their own
     /// view allow, since the leader may have seen a failure that they have not.

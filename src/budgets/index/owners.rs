@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    children::Children,
     kinds::DEPLOYMENTS,
     workload::{Failure, Size, Workload},
 };
@@ -25,6 +26,13 @@ pub enum Lookup {
 }
 
 impl Lookup {
+    fn parent(&self) -> Option<&Owner> {
+        match self {
+            Self::Found(workload) => workload.owner.as_ref(),
+            Self::Gone | Self::Failed(_) => None,
+        }
+    }
+
     /// Whether a part of it is missing for a reason that may pass.
     pub fn may_improve(&self) -> bool {
         match self {
@@ -53,6 +61,15 @@ impl<'a> Link<'a> {
         if let Self::Found(workload) = self { Some(workload) } else { None }
     }
 
+    /// Whether it is not known what stands above it.
+    pub(super) fn is_broken(self) -> bool {
+        match self {
+            Self::Unread | Self::Failed(_) => true,
+            Self::Found(workload) => workload.hidden.is_some(),
+            Self::Gone => false,
+        }
+    }
+
     fn is_sizeless(self) -> bool {
         self.found().is_some_and(|workload| workload.size == Size::None)
     }
@@ -61,10 +78,10 @@ impl<'a> Link<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Owners {
     watched: BTreeMap<OwnerName, Workload>,
-    /// The ReplicaSets and ReplicationControllers below each owner.
-    sets: BTreeMap<OwnerName, BTreeSet<Owner>>,
     /// Kinds that are not watched, and watched ones that were missing.
     looked_up: BTreeMap<Owner, Lookup>,
+    watched_children: Children,
+    looked_up_children: Children,
 }
 
 impl Owners {
@@ -80,8 +97,41 @@ impl Owners {
         &self.looked_up
     }
 
+    /// The watched ReplicaSets and ReplicationControllers below any owner of that name.
     pub fn sets_of(&self, owner: &OwnerName) -> impl Iterator<Item = &Owner> {
-        self.sets.get(owner).into_iter().flatten()
+        let children = self.watched_children.below(owner).flat_map(|(_, children)| children);
+        children.filter(|child| child.name.is_set())
+    }
+
+    /// Each reference that other owners have to one of that name, with those that have it.
+    pub(super) fn children_of(&self, name: &OwnerName) -> impl Iterator<Item = (&Owner, &Vec<Owner>)> {
+        self.watched_children.below(name).chain(self.looked_up_children.below(name))
+    }
+
+    /// These names, and those of all owners that are known to be below one of them.
+    pub fn with_descendants<'a>(
+        &'a self,
+        tops: impl Iterator<Item = &'a OwnerName>,
+    ) -> BTreeSet<&'a OwnerName> {
+        let (mut found, mut unvisited) = (BTreeSet::new(), Vec::from_iter(tops));
+        while let Some(name) = unvisited.pop() {
+            if found.insert(name) {
+                let children = self.children_of(name).flat_map(|(_, children)| children);
+                unvisited.extend(children.map(|child| &child.name));
+            }
+        }
+        found
+    }
+
+    /// The owners above everything of that name that is watched or has been looked up.
+    pub(super) fn parents_of(&self, name: &OwnerName) -> Vec<OwnerName> {
+        let looked_up = self.lookups_named(name).filter_map(|(_, lookup)| lookup.parent());
+        let watched = self.watched.get(name).and_then(|workload| workload.owner.as_ref());
+        looked_up.chain(watched).map(|parent| parent.name.clone()).collect()
+    }
+
+    fn lookups_named(&self, name: &OwnerName) -> impl Iterator<Item = (&Owner, &Lookup)> {
+        self.looked_up.range(Owner::named(name)..).take_while(move |(owner, _)| owner.name == *name)
     }
 
     /// The sets of one watched Deployment, each with its size, from the oldest revision to the newest.
@@ -95,34 +145,28 @@ impl Owners {
 
     /// Stores what a watch shows, which replaces any lookup of that name.
     pub fn set_watched(&mut self, name: &OwnerName, new: Option<Workload>) {
-        let is_named = |owner: &&Owner| owner.name == *name;
-        let replaced =
-            self.looked_up.range(Owner::named(name)..).map(|(owner, _)| owner).take_while(is_named);
-        Vec::from_iter(replaced.cloned()).iter().for_each(|owner| _ = self.looked_up.remove(owner));
-        let as_set = |workload: &Workload| {
-            let parent = workload.owner.as_ref().filter(|_| name.is_set())?;
-            Some((parent.name.clone(), Owner { name: name.clone(), uid: workload.uid.clone() }))
-        };
-        if let Some((parent, set)) = self.watched.remove(name).as_ref().and_then(as_set)
-            && let Some(sets) = self.sets.get_mut(&parent)
-            && sets.remove(&set)
-            && sets.is_empty()
-        {
-            self.sets.remove(&parent);
+        for owner in Vec::from_iter(self.lookups_named(name).map(|(owner, _)| owner.clone())) {
+            self.set_lookup(&owner, None);
         }
-        if let Some(workload) = new {
-            if let Some((parent, set)) = as_set(&workload) {
-                self.sets.entry(parent).or_default().insert(set);
-            }
-            self.watched.insert(name.clone(), workload);
+        if let Some(Workload { owner: Some(parent), uid, .. }) = self.watched.remove(name) {
+            self.watched_children.remove(&parent, &Owner { name: name.clone(), uid });
         }
+        let Some(workload) = new else { return };
+        if let Some(parent) = &workload.owner {
+            self.watched_children.insert(parent, Owner { name: name.clone(), uid: workload.uid.clone() });
+        }
+        self.watched.insert(name.clone(), workload);
     }
 
     pub fn set_lookup(&mut self, owner: &Owner, lookup: Option<Lookup>) {
-        match lookup {
-            Some(lookup) => self.looked_up.insert(owner.clone(), lookup),
-            None => self.looked_up.remove(owner),
-        };
+        if let Some(parent) = self.looked_up.remove(owner).as_ref().and_then(Lookup::parent) {
+            self.looked_up_children.remove(parent, owner);
+        }
+        let Some(lookup) = lookup else { return };
+        if let Some(parent) = lookup.parent() {
+            self.looked_up_children.insert(parent, owner.clone());
+        }
+        self.looked_up.insert(owner.clone(), lookup);
     }
 
     /// Whether only a live read can tell of this owner.
@@ -151,7 +195,9 @@ impl Owners {
     pub fn chain<'a>(&'a self, first: Option<&'a Owner>) -> Chain<'a> {
         let mut links = Vec::new();
         let mut next = first;
-        while let Some(owner) = next.filter(|_| links.len() < MAX_LINKS) {
+        while let Some(owner) = next
+            && links.len() < MAX_LINKS
+        {
             let link = self.link(owner);
             next = link.found().and_then(|workload| workload.owner.as_ref());
             links.push((owner, link));

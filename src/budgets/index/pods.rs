@@ -76,41 +76,66 @@ impl Pods {
         self.by_owner.get(owner).map_or(0, |owned| owned.active)
     }
 
-    /// Whether any owner of that name has pods.
-    pub fn any_of(&self, name: &OwnerName) -> bool {
-        self.by_owner.range(Owner::named(name)..).next().is_some_and(|(owner, _)| owner.name == *name)
+    /// The names of an owner's pods.
+    pub(super) fn names_of(&self, owner: &Owner) -> impl Iterator<Item = &str> + use<'_> {
+        self.by_owner.get(owner).into_iter().flat_map(|owned| &owned.names).map(Arc::as_ref)
+    }
+
+    /// The direct owners of that name that have pods. They differ in their UIDs.
+    pub(super) fn owners_named(&self, name: &OwnerName) -> impl Iterator<Item = &Owner> {
+        let owners = self.by_owner.range(Owner::named(name)..).map(|(owner, _)| owner.as_ref());
+        owners.take_while(move |owner| owner.name == *name)
+    }
+
+    /// The pods of any direct owner of that name.
+    pub fn of_any_named(&self, name: &OwnerName) -> impl Iterator<Item = &Pod> {
+        self.owners_named(name).flat_map(|owner| self.of(owner))
     }
 
     /// Stores a pod, or removes it. Returns the one that had the name before.
     pub fn set(&mut self, name: &str, new: Option<Pod>) -> Option<Box<Pod>> {
-        let old = self.by_name.remove(name);
+        let old = self.remove(name);
+        if let Some(mut pod) = new {
+            if let Some(old) = &old {
+                pod.follow(old);
+            }
+            self.insert(pod);
+        }
+        old
+    }
+
+    fn remove(&mut self, name: &str) -> Option<Box<Pod>> {
+        let pod = self.by_name.remove(name)?;
         self.waiting.remove(name);
         self.detached.remove(name);
-        if let Some(old) = &old
-            && let Some(owner) = &old.owner
+        if let Some(owner) = &pod.owner
             && let Some(owned) = self.by_owner.get_mut(owner)
         {
             owned.names.remove(name);
-            owned.active -= u32::from(old.is_active());
+            owned.active -= u32::from(pod.is_active());
             if owned.names.is_empty() {
                 self.by_owner.remove(owner);
             }
         }
-        if let Some(mut pod) = new {
-            old.iter().for_each(|old| pod.follow(old));
-            if let Some(owner) = pod.owner.take() {
-                let entry = self.by_owner.entry(owner);
-                pod.owner = Some(entry.key().clone());
-                let owned = entry.or_default();
-                owned.names.insert(pod.name.clone());
-                owned.active += u32::from(pod.is_active());
-            }
-            if pod.state != State::Terminating {
-                self.waiting.extend(pod.pending.as_ref().map(|_| pod.name.clone()));
-                self.detached.extend(pod.detached().map(|_| pod.name.clone()));
-            }
-            self.by_name.insert(pod.name.clone(), Box::new(pod));
+        Some(pod)
+    }
+
+    fn insert(&mut self, mut pod: Pod) {
+        if let Some(owner) = pod.owner.take() {
+            let entry = self.by_owner.entry(owner);
+            pod.owner = Some(entry.key().clone());
+            let owned = entry.or_default();
+            owned.names.insert(pod.name.clone());
+            owned.active += u32::from(pod.is_active());
         }
-        old
+        if pod.state != State::Terminating {
+            if pod.pending.is_some() {
+                self.waiting.insert(pod.name.clone());
+            }
+            if pod.detached().is_some() {
+                self.detached.insert(pod.name.clone());
+            }
+        }
+        self.by_name.insert(pod.name.clone(), Box::new(pod));
     }
 }

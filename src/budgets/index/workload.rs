@@ -103,6 +103,14 @@ impl Workload {
         }
     }
 
+    /// For a StatefulSet, whether the ordinal that ends a pod's name lies outside its range.
+    pub(super) fn has_no_place_for(&self, pod: &str) -> bool {
+        let ordinal = pod.rsplit_once('-').and_then(|(_, ordinal)| ordinal.parse::<u32>().ok());
+        let Some(ordinal) = ordinal else { return false };
+        let place = ordinal.checked_sub(self.rollout.first_ordinal);
+        place.is_none_or(|place| place >= self.size.number().unwrap_or(0))
+    }
+
     pub fn wants_pods(&self) -> bool {
         !self.deleting && self.size.number() != Some(0)
     }

@@ -5,22 +5,42 @@ use proptest::{
 
 use super::*;
 use crate::budgets::{
-    api::reservation::Reservation,
+    api::{Owner, reservation::Reservation, settings::Target},
     count::{
         budget::Budget,
         members::{Members, Membership},
     },
-    index::kinds::{DEPLOYMENTS, REPLICA_SETS},
+    index::{
+        Index,
+        kinds::{DEPLOYMENTS, REPLICA_SETS},
+        owners::Lookup,
+        workload::{Failure, Workload},
+    },
 };
 
 /// A change to a small world of ReplicaSets `rs<n>` under Deployments `d<n>`.
 #[derive(Clone, Debug)]
 enum Change {
-    Pod { name: u8, owner: Option<u8>, ready: bool, matches: bool },
+    Pod {
+        name: u8,
+        owner: Option<u8>,
+        ready: bool,
+        matches: bool,
+    },
     PodGone(u8),
-    ReplicaSet { name: u8, owner: Option<u8>, size: u32 },
-    Deployment { name: u8, size: u32 },
+    ReplicaSet {
+        name: u8,
+        owner: Option<u8>,
+        size: u32,
+    },
+    Deployment {
+        name: u8,
+        size: u32,
+    },
     ReplicaSetGone(u8),
+    DeploymentGone(u8),
+    /// A live read of the custom owner above `d0`. It shows a Database above that, fails, or is forgotten.
+    ShardRead(Option<bool>),
 }
 
 fn changes() -> impl Strategy<Value = Vec<Change>> {
@@ -32,6 +52,8 @@ fn changes() -> impl Strategy<Value = Vec<Change>> {
         2 => (0..2u8, owner(), 0..4u32).prop_map(|(name, owner, size)| Change::ReplicaSet { name, owner, size }),
         2 => (0..2u8, 0..4u32).prop_map(|(name, size)| Change::Deployment { name, size }),
         1 => (0..2u8).prop_map(Change::ReplicaSetGone),
+        1 => (0..2u8).prop_map(Change::DeploymentGone),
+        1 => any::<Option<bool>>().prop_map(Change::ShardRead),
     ];
     proptest::collection::vec(change, 1..25)
 }
@@ -51,7 +73,18 @@ fn apply(namespace: &mut Namespace, change: &Change) {
             );
         }
         Change::Deployment { name, size } => {
-            set_workload(namespace, DEPLOYMENTS, &format!("d{name}"), size, json!({}))
+            let owner = if name == 0 { owned_by("example.com/v1", "Shard", "shard") } else { json!({}) };
+            set_workload(namespace, DEPLOYMENTS, &format!("d{name}"), size, owner)
+        }
+        Change::DeploymentGone(name) => {
+            namespace.set_workload(&OwnerName::of(DEPLOYMENTS, &format!("d{name}")), None);
+        }
+        Change::ShardRead(succeeds) => {
+            let owner = Some(Owner::new("example.com/v1", "Database", "db", "db"));
+            let found = Lookup::Found(Box::new(Workload { owner, ..Workload::default() }));
+            let lookup =
+                succeeds.map(|succeeds| if succeeds { found } else { Lookup::Failed(Failure::NotServed) });
+            namespace.set_lookup(&Owner::new("example.com/v1", "Shard", "shard", "shard"), lookup);
         }
         Change::ReplicaSetGone(name) => {
             _ = namespace.set_workload(&OwnerName::of(REPLICA_SETS, &format!("rs{name}")), None)
@@ -63,6 +96,23 @@ fn apply(namespace: &mut Namespace, change: &Change) {
             set(namespace, &pod(&name.to_string(), 1, merged(changes, &owned("ReplicaSet", "rs", owner))));
         }
     }
+}
+
+/// The members that are in and those that are unknown, by a look at every object.
+fn scan(target: &Target, index: &Index) -> (Members, Members) {
+    let with = |membership| {
+        let mut members = Members::default();
+        for pod in index.pods.iter().filter(|pod| target.covers(pod, &index.owners) == membership) {
+            members.add(pod);
+        }
+        for (name, workload) in index.owners.watched() {
+            if target.covers_workload(name, workload, &index.owners) == membership {
+                members.workloads.insert(Box::new(name.clone()));
+            }
+        }
+        members
+    };
+    (with(Membership::In), with(Membership::Unknown))
 }
 
 const TARGETS: usize = 8;
@@ -126,7 +176,7 @@ proptest! {
                 recounted.touch_all(|_| true);
                 recounted.refresh_all(&view(0));
                 for (budget, recounted) in namespace.budgets().zip(recounted.budgets()) {
-                    let (members, unknown) = Members::find(budget.settings.target.as_ref().unwrap(), namespace.index());
+                    let (members, unknown) = scan(budget.settings.target.as_ref().unwrap(), namespace.index());
                     prop_assert_eq!((&budget.members, &budget.unknown), (&members, &unknown));
                     prop_assert_eq!(budget.sizing.size(), recounted.sizing.size());
                 }

@@ -3,6 +3,7 @@
 mod commands;
 mod gate;
 mod gates;
+mod group_sizes;
 pub mod groups;
 mod recipes;
 mod replicas;

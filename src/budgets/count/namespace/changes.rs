@@ -1,21 +1,16 @@
 //! Takes a change of a pod or an owner to the budgets that it concerns.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use super::Namespace;
 use crate::budgets::{
     api::{Owner, OwnerName, settings::Target},
     count::{
-        budget::Outdated,
+        budget::{Budget, Outdated},
         directory::Names,
-        members::{Members, Membership},
+        members::Membership,
     },
-    index::{
-        Index,
-        owners::{Lookup, Owners},
-        pod::Pod,
-        workload::Workload,
-    },
+    index::{Index, owners::Lookup, pod::Pod, workload::Workload},
 };
 
 impl Namespace {
@@ -25,17 +20,23 @@ impl Namespace {
         if self.index.pods.get(name) == pod.as_ref() {
             return Vec::new();
         }
-        let old = self.index.pods.set(name, pod);
+        let old = self.index.set_pod(name, pod);
         let (old, new) = (old.as_deref(), self.index.pods.get(name));
         let mut names = Names::new();
         for pod in old.into_iter().chain(new) {
             names.extend(self.directory.of_pod(pod, &self.index.owners));
-            names.extend(pod.owner.iter().flat_map(|owner| self.directory.consulting(&owner.name)));
+            if let Some(owner) = &pod.owner {
+                names.extend(self.directory.consulting(&owner.name));
+            }
         }
-        names.retain(|name| {
-            self.budgets.get_mut(name).is_some_and(|budget| budget.replace_pod(old, new, &self.index))
-        });
-        names.iter().map(Arc::to_string).collect()
+        let mut touched = Vec::new();
+        for name in names {
+            let Some(budget) = self.budgets.get_mut(&name) else { continue };
+            if budget.replace_pod(old, new, &self.index) {
+                touched.push(name.to_string());
+            }
+        }
+        touched
     }
 
     pub fn set_workload(&mut self, name: &OwnerName, workload: Option<Workload>) -> Vec<String> {
@@ -43,15 +44,12 @@ impl Namespace {
         if watched == workload.as_ref() {
             return Vec::new();
         }
-        let owner = Owner {
-            name: name.clone(),
-            uid: watched.or(workload.as_ref()).map(|w| w.uid.clone()).unwrap_or_default(),
-        };
         let is_replaced = watched.zip(workload.as_ref()).is_some_and(|(old, new)| old.uid != new.uid);
         if is_replaced {
             return [self.set_workload(name, None), self.set_workload(name, workload)].concat();
         }
-        self.change_owner(&owner, |owners| owners.set_watched(name, workload))
+        let uid = watched.or(workload.as_ref()).map(|workload| workload.uid.clone()).unwrap_or_default();
+        self.change_owner(&Owner { name: name.clone(), uid }, |index| index.set_watched(name, workload))
     }
 
     /// Stores the result of a live read, or forgets it.
@@ -59,104 +57,93 @@ impl Namespace {
         if self.index.owners.looked_up().get(owner) == lookup.as_ref() {
             return Vec::new();
         }
-        self.change_owner(owner, |owners| owners.set_lookup(owner, lookup))
+        self.change_owner(owner, |index| index.set_lookup(owner, lookup))
     }
 
-    fn change_owner(&mut self, owner: &Owner, change: impl FnOnce(&mut Owners)) -> Vec<String> {
-        // So it is at start-up, when each new workload would otherwise be in doubt for every `targetRef`.
+    fn change_owner(&mut self, owner: &Owner, change: impl FnOnce(&mut Index)) -> Vec<String> {
+        // At start-up no budget has found its members yet, so there is nothing to bring up to date.
         if self.untallied.len() == self.budgets.len() {
-            change(&mut self.index.owners);
+            change(&mut self.index);
             return Vec::new();
         }
-        let (before, mut names) = (Ancestry::of(owner, &self.index), self.budgets_near(owner));
-        change(&mut self.index.owners);
+        let before = Ancestry::of(owner, &self.index);
+        let mut names = self.budgets_near(owner, &before);
+        change(&mut self.index);
         let after = Ancestry::of(owner, &self.index);
-        names.extend(self.budgets_near(owner));
-        let (owners, name) = (&self.index.owners, &owner.name);
+        names.extend(self.budgets_near(owner, &after));
+        if before != after {
+            for link in before.break_point.iter().chain(&after.break_point) {
+                names.extend(self.directory.possibly_above(link));
+            }
+        }
+
         let mut touched = Vec::new();
-        for key in names {
-            let Some(budget) = self.budgets.get_mut(&key).filter(|budget| !budget.deleted) else { continue };
-            let mut outdated = Outdated::Nothing;
-            match &budget.settings.target {
-                Some(Target::Workload(target)) if before != after => {
-                    let may_move = |ancestry: &Ancestry| ancestry.may_lead_to(&target.name);
-                    if may_move(&before) || may_move(&after) {
-                        outdated = Outdated::Members;
-                    }
-                }
-                Some(target @ Target::Labels(_)) => {
-                    let workload = owners.watched().get(name);
-                    let covered = workload.map(|workload| target.covers_workload(name, workload, owners));
-                    let was_covered = budget.members.workloads.remove(name);
-                    if covered == Some(Membership::In) {
-                        budget.members.workloads.insert(Box::new(name.clone()));
-                    }
-                    if was_covered || covered == Some(Membership::In) {
-                        outdated = Outdated::Size;
-                    }
-                }
-                _ => {}
+        for name in names {
+            let Some(budget) = self.budgets.get_mut(&name).filter(|budget| !budget.deleted) else { continue };
+            let outdated = follow_owner(budget, &owner.name, [&before, &after], &self.index);
+            if outdated == Outdated::Nothing {
+                continue;
             }
-            // A set's size is part of its parent's.
-            let mut changed =
-                [&before, &after].into_iter().flat_map(|ancestry| ancestry.names.iter().take(2));
-            let is_consulted = |name| budget.sizing.consults(name) || budget.unknown_sizing.consults(name);
-            let is_covered =
-                budget.members.workloads.contains(name) || budget.unknown.workloads.contains(name);
-            if is_covered || changed.any(is_consulted) {
-                outdated = outdated.max(Outdated::Size);
+            budget.outdate(outdated);
+            touched.push(name.to_string());
+            if outdated == Outdated::Members {
+                self.untallied.insert(name);
             }
-            if outdated != Outdated::Nothing {
-                budget.outdate(outdated);
-                touched.push(key.to_string());
-            }
-            self.untallied.extend((outdated == Outdated::Members).then_some(key));
         }
         touched
     }
 
-    /// The budgets that a change of this owner may concern.
-    fn budgets_near(&self, owner: &Owner) -> Names {
-        let (directory, owners) = (&self.directory, &self.index.owners);
-        let template = owners.watched().get(&owner.name).and_then(|workload| workload.template.as_ref());
-        let parent = owners.link(owner).found().and_then(|workload| workload.owner.as_ref());
-        let mut names = directory.above(Some(owner), owners);
-        names.extend(template.into_iter().flat_map(|labels| directory.selecting(labels)));
-        names.extend([owner].into_iter().chain(parent).flat_map(|owner| directory.consulting(&owner.name)));
+    /// The budgets that cover this owner, or whose size depends on it or on its parent.
+    fn budgets_near(&self, owner: &Owner, ancestry: &Ancestry) -> Vec<Arc<str>> {
+        let mut names = Vec::new();
+        for name in &ancestry.names {
+            names.extend(self.directory.targeting(name));
+        }
+        for name in ancestry.sized_together() {
+            names.extend(self.directory.consulting(name));
+        }
+        let Some(workload) = self.index.owners.watched().get(&owner.name) else { return names };
+        if let Some(template) = &workload.template {
+            names.extend(self.directory.selecting(template));
+        }
+        if let Some(link) = &ancestry.break_point {
+            names.extend(self.directory.possibly_above(link));
+        }
         names
     }
+}
 
-    /// Finds the members of all the budgets that need it, in one look at the namespace.
-    pub(super) fn tally(&mut self) {
-        let Self { index: Index { pods, owners, .. }, budgets, directory, .. } = self;
-        let mut tallies = BTreeMap::new();
-        for name in std::mem::take(&mut self.untallied) {
-            let Some(budget) = budgets.get_mut(&name) else { continue };
-            (budget.members, budget.unknown, budget.outdated) =
-                (Members::default(), Members::default(), Outdated::Size);
-            tallies.extend(
-                budget.settings.target.clone().filter(|_| !budget.deleted).map(|target| (name, target)),
-            );
-        }
-        let mut add = |names: Names, covers: &dyn Fn(&Target) -> Membership, add: &dyn Fn(&mut Members)| {
-            for (name, target) in names.iter().filter_map(|name| tallies.get_key_value(name)) {
-                budgets.get_mut(name).and_then(|budget| budget.members_that_are(covers(target))).map(add);
+/// Takes in a change of the owner `name`, and returns what the budget has to work out again. `ancestries`
+/// are the owner's before the change and after it.
+fn follow_owner(
+    budget: &mut Budget,
+    name: &OwnerName,
+    ancestries: [&Ancestry; 2],
+    index: &Index,
+) -> Outdated {
+    let [before, after] = ancestries;
+    let was_covered = budget.members.workloads.contains(name) || budget.unknown.workloads.contains(name);
+    match &budget.settings.target {
+        Some(Target::Workload(target)) => {
+            if before != after && (before.may_lead_to(&target.name) || after.may_lead_to(&target.name)) {
+                return Outdated::Members;
             }
-        };
-        for pod in pods.iter().filter(|pod| pod.is_active()) {
-            add(directory.of_pod(pod, owners), &|target| target.covers(pod, owners), &|members| {
-                members.add(pod)
-            });
         }
-        for (name, workload) in owners.watched() {
-            let mut names = directory.above(workload.owner.as_ref(), owners);
-            names.extend(directory.targeting(name));
-            names.extend(workload.template.iter().flat_map(|labels| directory.selecting(labels)));
-            add(names, &|target| target.covers_workload(name, workload, owners), &|members| {
-                members.workloads.insert(Box::new(name.clone()));
-            });
+        Some(target @ Target::Labels(_)) => {
+            let workload = index.owners.watched().get(name);
+            let membership = workload.map(|workload| target.covers_workload(name, workload, &index.owners));
+            if membership == Some(Membership::In) {
+                budget.members.workloads.insert(Box::new(name.clone()));
+                return Outdated::Size;
+            }
+            budget.members.workloads.remove(name);
         }
+        None => {}
     }
+    let mut changed = before.sized_together().chain(after.sized_together());
+    let is_consulted =
+        changed.any(|name| budget.sizing.consults(name) || budget.unknown_sizing.consults(name));
+    if was_covered || is_consulted { Outdated::Size } else { Outdated::Nothing }
 }
 
 /// What decides which `targetRef`s cover whatever is below one owner.
@@ -173,13 +160,21 @@ impl Ancestry {
     fn of(owner: &Owner, index: &Index) -> Self {
         let chain = index.owners.chain(Some(owner));
         let is_found = index.owners.link(owner).found().is_some();
-        // A ReplicaSet that does not exist yet, and has no pods, leaves nothing in doubt.
-        let matters = is_found || !owner.name.is_set() || index.pods.any_of(&owner.name);
+        let mut break_point = chain.break_point().map(|(owner, _)| owner.name.clone());
+        // An owner that does not exist yet, and that nothing refers to, leaves nothing in doubt.
+        if !is_found && index.references_to(&owner.name).next().is_none() {
+            break_point = None;
+        }
         Self {
             names: chain.links.iter().map(|(owner, _)| owner.name.clone()).collect(),
             is_found,
-            break_point: chain.break_point().filter(|_| matters).map(|(owner, _)| owner.name.clone()),
+            break_point,
         }
+    }
+
+    /// The owner and its parent, since a set's size is part of its parent's.
+    fn sized_together(&self) -> impl Iterator<Item = &OwnerName> {
+        self.names.iter().take(2)
     }
 
     fn may_lead_to(&self, target: &OwnerName) -> bool {

@@ -57,7 +57,7 @@ impl Tallies {
     /// When the summary may be written, if there is anything to add and the CRD has a place for it.
     pub fn due(&self, count: &Count<'_>) -> Option<Duration> {
         let (stored, now) = (count.budget.counted()?, count.view.now);
-        if self.unwritten.is_empty() || stored.is_pruned() {
+        if self.unwritten.is_empty() || !stored.has_all_fields() {
             return None;
         }
         let updated = stored.refusals.as_ref().and_then(|summary| summary.updated.parse().ok());

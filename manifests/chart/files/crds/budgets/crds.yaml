@@ -261,7 +261,7 @@ spec:
                   format: uint32
                   minimum: 0.0
                   type: integer
-                description: For each disrupted domain, how many pods it has when it is whole.
+                description: For each disrupted domain, how many pods it has when none is missing.
                 type: object
               disruptedPods:
                 additionalProperties:
@@ -311,6 +311,15 @@ spec:
                       minimum: 0.0
                       type: integer
                     description: By the values of those labels, joined in the same way.
+                    type: object
+                  stated:
+                    additionalProperties:
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    description: >-
+                      The part of each size that workloads or annotations state. The rest is
+                      remembered.
                     type: object
                 required:
                 - keys
@@ -730,7 +739,7 @@ spec:
                   format: uint32
                   minimum: 0.0
                   type: integer
-                description: For each disrupted domain, how many pods it has when it is whole.
+                description: For each disrupted domain, how many pods it has when none is missing.
                 type: object
               disruptedPods:
                 additionalProperties:
@@ -780,6 +789,15 @@ spec:
                       minimum: 0.0
                       type: integer
                     description: By the values of those labels, joined in the same way.
+                    type: object
+                  stated:
+                    additionalProperties:
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    description: >-
+                      The part of each size that workloads or annotations state. The rest is
+                      remembered.
                     type: object
                 required:
                 - keys
