@@ -1,7 +1,9 @@
 //! What a budget's spec and annotations ask for, checked.
 
+mod options;
 #[cfg(test)]
 mod reference;
+mod table;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,42 +12,14 @@ use std::{
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
+pub use self::{options::Options, table::*};
 use super::{Amount, Operation, Owner, Spec, TargetRef, gate::Gate};
-use crate::runtime::{
-    selector::{Selector, is_label_key},
-    text::{self, clip},
-};
+use crate::runtime::{selector::Selector, text::clip};
 
-pub const MODE: &str = "levee.dev/mode";
-pub const TOPOLOGY_KEY: &str = "levee.dev/topology-key";
-pub const UNREADY_PODS: &str = "levee.dev/unready-pods";
-pub const ROLLOUTS: &str = "levee.dev/rollouts";
-pub const EXEMPT_USERS: &str = "levee.dev/exempt-users";
-pub const WHEN_DOWN: &str = "levee.dev/when-down";
-pub const SURGE: &str = "levee.dev/surge";
-pub const DEADLINE: &str = "levee.dev/deadline";
-pub const MIN_READY: &str = "levee.dev/min-ready";
-pub const GATE: &str = "levee.dev/gate";
-pub const GANG_KEY: &str = "levee.dev/gang-key";
-pub const SHARD_KEY: &str = "levee.dev/shard-key";
-const KNOWN: [&str; 12] = [
-    MODE,
-    TOPOLOGY_KEY,
-    UNREADY_PODS,
-    ROLLOUTS,
-    EXEMPT_USERS,
-    WHEN_DOWN,
-    SURGE,
-    DEADLINE,
-    MIN_READY,
-    GATE,
-    GANG_KEY,
-    SHARD_KEY,
-];
 pub const OPERATIONS: &str = "kruise.io/pub-protect-operations";
 pub const TOTAL: &str = "pub.kruise.io/protect-total-replicas";
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct BudgetSettings {
     /// `None` if the budget's pods cannot be told. It then covers nothing.
     pub target: Option<Target>,
@@ -107,6 +81,13 @@ impl Share {
     }
 }
 
+/// The limit of a budget whose own cannot be read. It allows nothing.
+impl Default for Limit {
+    fn default() -> Self {
+        Self::MaxUnavailable(Share::Pods(0))
+    }
+}
+
 impl Limit {
     pub fn desired(self, total: u32) -> u32 {
         match self {
@@ -144,7 +125,10 @@ struct Faults(Vec<String>);
 
 impl Faults {
     fn check<T>(&mut self, field: &str, read: Result<T, impl std::fmt::Display>) -> Option<T> {
-        read.map_err(|cause| self.0.push(format!("{field}: {}", clip(&cause.to_string(), 200)))).ok()
+        if let Err(cause) = &read {
+            self.0.push(format!("{field}: {}", clip(&cause.to_string(), 200)));
+        }
+        read.ok()
     }
 
     fn annotation<T>(
@@ -179,55 +163,39 @@ impl BudgetSettings {
         let ignored = spec.ignored_pod_selector.as_ref();
         let ignored =
             ignored.and_then(|wire| faults.check("spec.ignoredPodSelector", Selector::try_from(wire)));
-        let audit = faults.annotation(annotations, MODE, |mode| either(mode, "enforce", "audit"));
-        let guards_unready =
-            faults.annotation(annotations, UNREADY_PODS, |when| either(when, "always", "if-healthy"));
-        let topology_key = faults.annotation(annotations, TOPOLOGY_KEY, |key| match is_label_key(key) {
-            true => Ok(key.to_owned()),
-            false => Err(format!("{key:?} is not a node label key such as topology.kubernetes.io/zone")),
-        });
-        let frees_rollouts = faults.annotation(annotations, ROLLOUTS, |how| either(how, "paced", "free"));
-        let exempt_users = faults.annotation(annotations, EXEMPT_USERS, users);
-        let admits_when_down =
-            faults.annotation(annotations, WHEN_DOWN, |what| either(what, "refuse", "admit"));
-        let surge = faults.annotation(annotations, SURGE, |surge| either(surge, "false", "true"));
-        let deadline = faults.annotation(annotations, DEADLINE, |text| text::seconds(&text.to_lowercase()));
-        let min_ready =
-            faults.annotation(annotations, MIN_READY, |text| text::duration(&text.to_lowercase()));
-        let gate = faults.annotation(annotations, GATE, Gate::parse);
-        let [gang_key, shard_key] = [GANG_KEY, SHARD_KEY]
-            .map(|key| faults.annotation(annotations, key, label_keys).unwrap_or_default());
-        if total.is_some() && !shard_key.is_empty() {
+        let mut settings = Self {
+            target,
+            limit: limit.unwrap_or_default(),
+            operations: operations.unwrap_or_default(),
+            total,
+            // An empty selector would match every pod, and switch the budget off by accident.
+            ignored: ignored.filter(|selector| !selector.is_empty()),
+            ..Self::default()
+        };
+        if settings.operations.is_empty() {
+            settings.operations = [Operation::Delete, Operation::Evict, Operation::Update].into();
+        }
+        settings.read_annotations(annotations, &mut faults);
+        if !faults.0.is_empty() {
+            settings.fault = Some(clip(&faults.0.join("; "), 800));
+        }
+        settings
+    }
+
+    fn read_annotations(&mut self, annotations: &BTreeMap<String, String>, faults: &mut Faults) {
+        for setting in SETTINGS {
+            faults.annotation(annotations, setting.key, |value| (setting.parse)(self, value));
+        }
+        if self.total.is_some() && !self.shard_key.is_empty() {
             faults.0.push(format!(
                 "annotation {SHARD_KEY}: protectTotalReplicas cannot say how large each shard is"
             ));
         }
-        for key in
-            annotations.keys().filter(|key| key.starts_with("levee.dev/") && !KNOWN.contains(&key.as_str()))
-        {
-            faults.0.push(format!("annotation {key}: unknown; levee accepts {}", KNOWN.join(", ")));
-        }
-        Self {
-            target,
-            limit: limit.unwrap_or(Limit::MaxUnavailable(Share::Pods(0))),
-            operations: (operations.filter(|operations| !operations.is_empty()))
-                .unwrap_or_else(|| [Operation::Delete, Operation::Evict, Operation::Update].into()),
-            total,
-            // An empty selector would match every pod, and switch the budget off by accident.
-            ignored: ignored.filter(|selector| !selector.is_empty()),
-            audit: audit.unwrap_or(false),
-            topology_key,
-            guards_unready: guards_unready.unwrap_or(false),
-            frees_rollouts: frees_rollouts.unwrap_or(false),
-            exempt_users: exempt_users.unwrap_or_default(),
-            admits_when_down: admits_when_down.unwrap_or(false),
-            surge: surge.unwrap_or(false),
-            deadline,
-            min_ready: min_ready.unwrap_or_default(),
-            gate: gate.map(Box::new),
-            gang_key,
-            shard_key,
-            fault: (!faults.0.is_empty()).then(|| clip(&faults.0.join("; "), 800)),
+        for key in annotations.keys() {
+            if key.starts_with(PREFIX) && !SETTINGS.iter().any(|setting| setting.key == key) {
+                let accepted = Vec::from_iter(SETTINGS.iter().map(|setting| setting.key));
+                faults.0.push(format!("annotation {key}: unknown; levee accepts {}", accepted.join(", ")));
+            }
         }
     }
 
@@ -321,34 +289,7 @@ fn operations<'a>(names: impl Iterator<Item = &'a str>) -> Result<BTreeSet<Opera
     names.map(str::trim).filter(|name| !name.is_empty()).map(named).collect()
 }
 
-/// Names are compared exactly, as Kubernetes does. A line break parts them too, as in a YAML block.
-fn users(list: &str) -> Result<Vec<String>, String> {
-    let user = |name: &str| match name.contains('*') {
-        true => Err(format!("{name:?} is not a whole name, such as system:serviceaccount:NAMESPACE:NAME")),
-        false => Ok(name.to_owned()),
-    };
-    list.split([',', '\n']).map(str::trim).filter(|name| !name.is_empty()).map(user).collect()
-}
-
-fn label_keys(list: &str) -> Result<Vec<String>, String> {
-    let key = |key: &str| match is_label_key(key) {
-        true => Ok(key.to_owned()),
-        false => Err(format!("{key:?} is not a pod label key such as apps.kubernetes.io/pod-index")),
-    };
-    let keys: Vec<_> =
-        list.trim_end_matches(',').split(',').map(str::trim).map(key).collect::<Result<_, _>>()?;
-    (keys.len() <= 4).then_some(keys).ok_or_else(|| "at most four labels are allowed".to_owned())
-}
-
 fn replicas(text: &str) -> Result<u32, String> {
     (text.parse::<i32>().ok().and_then(|total| u32::try_from(total).ok()).filter(|total| *total > 0))
         .ok_or_else(|| format!("{text:?} is not an integer of 1 or more"))
-}
-
-/// Whether `value` is `other` rather than `default`.
-fn either(value: &str, default: &str, other: &str) -> Result<bool, String> {
-    match [default, other].map(|accepted| accepted.eq_ignore_ascii_case(value)) {
-        [false, false] => Err(format!("{value:?} is not {default} or {other}")),
-        [_, is_other] => Ok(is_other),
-    }
 }

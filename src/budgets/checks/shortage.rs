@@ -139,14 +139,14 @@ impl Shortage {
         let mut awaited = self.named.clone();
         let unnamed = self.unavailable.saturating_sub(awaited.len() as u32);
         if unnamed > 0 {
-awaited.push(format!("{unnamed} more"));
-}
+            awaited.push(format!("{unnamed} more"));
+        }
         let names = self.missing_names.iter().take(self.missing as usize);
         let nameless = self.missing - names.len() as u32;
         awaited.extend(names.map(|name| format!("{name} (missing)")));
         if nameless > 0 {
-awaited.push(pods(nameless, "missing"));
-}
+            awaited.push(pods(nameless, "missing"));
+        }
         if awaited.is_empty() { "its pods to recover".to_owned() } else { awaited.join(", ") }
     }
 }

@@ -1,9 +1,6 @@
 //! Each budget's counts, its mode and what it waits for.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use k8s_openapi::jiff::SignedDuration;
 use kube::Client;
 use serde::Serialize;
 
@@ -16,7 +13,7 @@ use super::{
     survey::Survey,
 };
 use crate::budgets::{
-    api::settings::BudgetSettings,
+    api::settings::Options,
     checks::shortage::Shortage,
     count::{Count, Counts, budget::Budget, groups::Groups},
     index::pod::Pod,
@@ -84,64 +81,6 @@ pub struct GangReport {
     pub size: u32,
     /// How many of its pods are available.
     pub available: u32,
-}
-
-/// Settings, in the words of their annotations.
-#[derive(Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Options {
-    pub unready_pods: &'static str,
-    pub rollouts: &'static str,
-    pub when_down: &'static str,
-    pub exempt_users: Vec<String>,
-    pub surge: bool,
-    pub deadline: Option<String>,
-    pub min_ready: Option<String>,
-    pub gate: Option<String>,
-    pub gang_key: Vec<String>,
-    pub shard_key: Vec<String>,
-}
-
-impl From<&BudgetSettings> for Options {
-    fn from(settings: &BudgetSettings) -> Self {
-        Self {
-            unready_pods: if settings.guards_unready { "if-healthy" } else { "always" },
-            rollouts: if settings.frees_rollouts { "free" } else { "paced" },
-            when_down: if settings.admits_when_down { "admit" } else { "refuse" },
-            exempt_users: settings.exempt_users.clone(),
-            surge: settings.surge,
-            deadline: settings.deadline.map(spelled),
-            min_ready: (!settings.min_ready.is_zero()).then(|| spelled(settings.min_ready)),
-            gate: settings.gate.as_ref().map(ToString::to_string),
-            gang_key: settings.gang_key.clone(),
-            shard_key: settings.shard_key.clone(),
-        }
-    }
-}
-
-/// Such as `1h30m`.
-fn spelled(time: Duration) -> String {
-    format!("{:#}", SignedDuration::try_from(time).unwrap_or(SignedDuration::MAX)).replace(' ', "")
-}
-
-impl Options {
-    /// Those that are not at their defaults, each as `key=value`.
-    pub fn changed(&self) -> Vec<String> {
-        let all = [
-            ("unready-pods", self.unready_pods, "always"),
-            ("rollouts", self.rollouts, "paced"),
-            ("when-down", self.when_down, "refuse"),
-            ("exempt-users", &self.exempt_users.join(","), ""),
-            ("surge", &self.surge.to_string(), "false"),
-            ("deadline", self.deadline.as_deref().unwrap_or_default(), ""),
-            ("min-ready", self.min_ready.as_deref().unwrap_or_default(), ""),
-            ("gate", self.gate.as_deref().unwrap_or_default(), ""),
-            ("gang-key", &self.gang_key.join(","), ""),
-            ("shard-key", &self.shard_key.join(","), ""),
-        ];
-        let changed = all.iter().filter(|(_, value, default)| value != default);
-        changed.map(|(key, value, _)| format!("{key}={value}")).collect()
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
