@@ -2,8 +2,8 @@
 //! keeps each one's status true.
 //!
 //! Each module imports only from those before it: [`api`], [`index`], [`count`], [`checks`],
-//! [`replica`], [`remedies`], [`policies`], [`machines`], [`driver`], [`admission`], and then the commands. Those
-//! before [`driver`] do no I/O.
+//! [`replica`], [`remedies`], [`policies`], [`machines`], [`driver`], [`admission`] and [`commands`].
+//! Those before [`driver`] do no I/O. `tests/layers.rs` holds them to that.
 
 mod admission;
 pub mod api;
