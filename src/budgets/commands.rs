@@ -13,6 +13,7 @@ pub mod explain;
 pub mod fixtures;
 pub mod forecast;
 mod outage;
+mod owners;
 mod probe;
 pub mod reattach;
 pub mod recount;

@@ -1,9 +1,8 @@
 //! Fills a [`Snapshot`] for each namespace from consistent lists, as the watches do for the webhook.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
-use futures::{StreamExt, stream};
 use k8s_openapi::{
     api::{admissionregistration::v1::ValidatingWebhookConfiguration, core},
     jiff::Timestamp,
@@ -16,20 +15,20 @@ use super::{
     USUALLY_SKIPPED, Warnings, decode,
     details::PodDetails,
     outage::{self, DOWN},
+    owners,
     probe::{Presence, Probe, Reply},
     snapshot::{Cluster, Reach, Snapshot},
 };
 use crate::{
     budgets::{
         admission::skipped_namespaces,
-        api::{BUDGETS, Operation, Owner, OwnerName},
+        api::{BUDGETS, Operation, OwnerName},
         count::view::Now,
         driver::live::Live,
         index::{
             Nodes,
             kinds::WATCHED,
             node::{Drains, Node},
-            owners::Link,
             pdb::{PDBS, Pdb},
             pod::Pod,
             workload::WorkloadObject,
@@ -47,7 +46,6 @@ const WEBHOOKS: Kind = Kind {
     kind: "ValidatingWebhookConfiguration",
     plural: "validatingwebhookconfigurations",
 };
-const LOOKUPS_AT_ONCE: usize = 8;
 
 pub const NO_CRD: &str =
     "this cluster has no PodUnavailableBudget CRD (`levee crds | kubectl apply -f -` adds it)";
@@ -302,36 +300,9 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// Each round reads one more link of every chain.
     async fn look_up_owners(&mut self, asked_about: impl Fn(&Pod) -> bool) {
-        let live = &Live::new(self.client.clone());
-        for snapshot in self.snapshots.values_mut().filter(|snapshot| snapshot.namespace.has_budgets()) {
-            loop {
-                snapshot.namespace.refresh_all(&self.cluster.view());
-                let mut wanted: BTreeSet<Owner> = snapshot.namespace.wanted_lookups(&self.cluster.view());
-                let index = snapshot.namespace.index();
-                let chains = index
-                    .pods
-                    .iter()
-                    .filter(|pod| asked_about(pod))
-                    .map(|pod| index.owners.chain(pod.owner.as_deref()));
-                wanted.extend(chains.filter_map(|chain| Some(chain.workload()?.0.clone())));
-                wanted.retain(|owner| matches!(index.owners.link(owner), Link::Unread));
-                if wanted.is_empty() {
-                    break;
-                }
-                let known = &*snapshot;
-                let read = |owner: Owner| async move {
-                    let lookup =
-                        known.as_levee_reads(&owner, live.owner(&known.namespace.name, &owner).await);
-                    (owner, lookup)
-                };
-                let reads = stream::iter(wanted).map(read).buffer_unordered(LOOKUPS_AT_ONCE);
-                for (owner, lookup) in reads.collect::<Vec<_>>().await {
-                    snapshot.namespace.set_lookup(&owner, Some(lookup));
-                }
-            }
-        }
+        let live = Live::new(self.client.clone());
+        owners::resolve(&mut self.snapshots, &live, &self.cluster.view(), asked_about).await;
     }
 }
 
