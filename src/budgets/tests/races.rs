@@ -29,6 +29,8 @@ struct Stage {
     remedy_calls: VecDeque<(CallId, remedies::io::Call)>,
     answers: BTreeMap<RequestId, Result<(), Refusal>>,
     timer: Option<Duration>,
+    /// The namespaces that the last announcement routes. `None` if it has been withdrawn.
+    routed: Option<Vec<String>>,
 }
 
 fn ready(name: &str) -> PodObject {
@@ -47,7 +49,16 @@ impl Stage {
         };
         let machines = Machines::new(config, Default::default());
         let (calls, remedy_calls, answers) = Default::default();
-        let mut stage = Self { machines, seconds: 0, version: 10, calls, remedy_calls, answers, timer: None };
+        let mut stage = Self {
+            machines,
+            seconds: 0,
+            version: 10,
+            calls,
+            remedy_calls,
+            answers,
+            timer: None,
+            routed: None,
+        };
         stage.step(Input::Start);
         pods.iter().for_each(|name| stage.set_pod(&ready(name)));
         let budget = budget(2, &json!({"spec": {"maxUnavailable": limit}}), None);
@@ -75,7 +86,11 @@ impl Stage {
                 Effect::Call(id, machines::Call::Replica(call)) => self.calls.push_back((id, call)),
                 Effect::Call(id, machines::Call::Remedy(_, call)) => self.remedy_calls.push_back((id, call)),
                 Effect::Answer(id, answer) => _ = self.answers.insert(id, answer.outcome.map(drop)),
-                Effect::Routes(Some(routes)) => self.step(Input::Routed(routes.serial)),
+                Effect::Routes(None) => self.routed = None,
+                Effect::Routes(Some(announcement)) => {
+                    self.routed = Some(announcement.routes.into_keys().collect());
+                    self.step(Input::Routed(announcement.serial));
+                }
                 Effect::Timer(time) => self.timer = Some(time),
                 _ => {}
             }
@@ -102,15 +117,19 @@ impl Stage {
     }
 
     fn ask(&mut self, id: RequestId, subject: Subject) {
+        self.ask_in("shop", true, id, subject);
+    }
+
+    fn ask_in(&mut self, namespace: &str, fails_closed: bool, id: RequestId, subject: Subject) {
         let deadline = at(self.seconds + 8).steady;
         self.step(Input::Review(
             id,
             Box::new(Review {
-                namespace: "shop".into(),
+                namespace: namespace.into(),
                 subject,
                 caller: Default::default(),
                 dry_run: false,
-                fails_closed: true,
+                fails_closed,
                 deadline,
             }),
         ));
@@ -344,4 +363,50 @@ fn a_wait_ends_though_a_restore_has_undone_the_last_write_to_its_pod() {
         }
     }
     assert_eq!(woken_at, [2, 62]);
+}
+
+#[test]
+fn a_cut_off_replica_refuses_what_fails_closed_and_withdraws_its_routes() {
+    let mut stage = Stage::new(1, &["a", "b", "c"]);
+    let delete = |pod: PodObject| Subject::Change(Box::new(Disruption::new(Operation::Delete, pod.reduce())));
+    stage.step(Input::Watch(BUDGETS, Event::Proven(at(1).steady)));
+    stage.ask_in("unseen", true, 1, delete(ready("a")));
+    assert_eq!(stage.routed, Some(vec!["shop".to_owned()]));
+
+    stage.seconds += 3600;
+    stage.pass_a_second();
+    assert_eq!(stage.routed, None);
+    stage.ask_in("unseen", true, 2, delete(ready("a")));
+    stage.ask_in("unseen", false, 3, delete(ready("a")));
+    let glass_broken = json!({"metadata": {"annotations": {"pub.kruise.io/no-protect": "true"}}});
+    stage.ask_in("unseen", true, 4, delete(pod("a", 1, glass_broken)));
+    assert_eq!(stage.admitted(), [1, 3, 4]);
+    assert_eq!(stage.answers[&2], Err(Refusal::cut_off()));
+
+    stage.step(Input::Watch(BUDGETS, Event::Proven(at(stage.seconds).steady)));
+    assert_eq!(stage.routed, Some(vec!["shop".to_owned()]));
+}
+
+#[test]
+fn a_forbidden_record_turns_the_remedies_off_in_its_namespace_alone_and_not_for_ever() {
+    use remedies::io::{CallError, ErrorKind};
+    let mut stage = Stage::new(0, &["a"]);
+    let has_remedies = |stage: &Stage| {
+        ["shop", "other"].map(|name| stage.machines.replica().view(name, at(stage.seconds)).has_remedies)
+    };
+    let answer_record = |stage: &mut Stage, kind| {
+        while stage.remedy_calls.is_empty() {
+            stage.pass_a_second();
+        }
+        let (id, _) = stage.remedy_calls.pop_front().unwrap();
+        let error = CallError { kind, message: String::new() };
+        stage.step(Input::Reply(id, machines::Reply::Remedy(remedies::io::Reply::Written(Err(error)))));
+    };
+    stage.delete(1, &ready("a"));
+    answer_record(&mut stage, ErrorKind::Forbidden);
+    assert_eq!(has_remedies(&stage), [false, true]);
+    answer_record(&mut stage, ErrorKind::Failed);
+    assert_eq!(has_remedies(&stage), [false, true], "a failure says nothing of levee's rights");
+    stage.seconds += 60;
+    assert_eq!(has_remedies(&stage), [true, true]);
 }

@@ -7,12 +7,7 @@ use crate::budgets::{
         Operation, Owner,
         settings::{BudgetSettings, ROLLOUTS, TOPOLOGY_KEY, Target},
     },
-    count::{
-        groups::values,
-        members::{Members, Membership},
-        remembered::Remembered,
-        sizing::Sizer,
-    },
+    count::{groups::values, members::Members, remembered::Remembered, sizing::Sizer},
     index::{
         Index,
         kinds::DEPLOYMENTS,
@@ -54,15 +49,13 @@ pub fn on_selector(settings: &BudgetSettings, target: &Target, index: &Index) ->
 
 /// The warning about a budget with gangs or shards, which goes by the pods that there are now.
 pub fn on_groups(settings: &BudgetSettings, index: &Index) -> Option<String> {
-    let (target, mut shards) = (settings.target.as_ref()?, BTreeMap::<_, BTreeSet<_>>::new());
-    for pod in
-        index.pods.iter().filter(|pod| pod.is_active() && target.covers(pod, &index.owners) == Membership::In)
-    {
-        match (values(&settings.shard_key, pod), values(&settings.gang_key, pod)) {
-            (Ok(shard), Ok(gang)) => shards
-                .entry(shard)
-                .or_default()
-                .insert(if settings.gang_key.is_empty() { pod.name.to_string() } else { gang }),
+    let target = settings.target.as_ref()?;
+    let (members, _) = Members::find(target, index);
+    // By shard, the names of its gangs or else of its pods.
+    let mut shards = BTreeMap::<String, BTreeSet<String>>::new();
+    for pod in members.pods(target, index) {
+        let (shard, gang) = match (values(&settings.shard_key, pod), values(&settings.gang_key, pod)) {
+            (Ok(shard), Ok(gang)) => (shard, gang),
             (Err(label), _) | (_, Err(label)) => {
                 return Some(format!(
                     "pod {} lacks the label {label}, so this budget never allows its disruption",
@@ -70,6 +63,8 @@ pub fn on_groups(settings: &BudgetSettings, index: &Index) -> Option<String> {
                 ));
             }
         };
+        let unit = if settings.gang_key.is_empty() { pod.name.to_string() } else { gang };
+        shards.entry(shard).or_default().insert(unit);
     }
     let (limit, unit) = (settings.limit, if settings.gang_key.is_empty() { "pods" } else { "gangs" });
     let mut sizes = shards.iter().map(|(shard, units)| (shard, units.len() as u32));
