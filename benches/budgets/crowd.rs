@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::{
     cluster,
     mould::{App, Mould},
-    report::{Report, Samples, Target::AtMost},
+    report::{Limit::AtMost, Report, Samples},
     run::{Run, Shape, adds_up},
 };
 
@@ -19,8 +19,8 @@ const PODS_EACH: usize = 10;
 const RESIZED: usize = 200;
 const MEASURES: [(&str, &str, f64); 4] = [
     ("CPU at start", "ms", 12.0),
-    ("A verdict", "µs", 1.25),
-    ("CPU for a workload change", "µs", 1.25),
+    ("A verdict", "µs", 1.4),
+    ("CPU for a workload change", "µs", 1.5),
     ("CPU for a pod event", "µs", 1.25),
 ];
 

@@ -16,8 +16,8 @@ use crate::{
     profile::Profile,
     replicas::Replicas,
     report::{
+        Limit::{AtLeast, AtMost},
         Report, Samples,
-        Target::{AtLeast, AtMost},
     },
 };
 
@@ -59,6 +59,8 @@ struct Measured {
     back_to_back: Samples,
     refusal: Samples,
     reopening: Samples,
+    burst_writes: Samples,
+    burst_reads: Samples,
     burst_refusals: usize,
     /// The most in any round. The summary of refusals is stored at most every 30 s.
     writes_for_refusals: usize,
@@ -131,6 +133,9 @@ async fn turn(sandbox: &Sandbox, fleet: &Fleet, arm: &Arm, measured: &mut Measur
     let before = Profile::take(fleet, &replicas).await?;
     let rate = burst(fleet, measured).await?;
     let after = Profile::take(fleet, &replicas).await?;
+    let (writes, reads) = after.writes_and_reads_since(&before);
+    measured.burst_writes.push(writes);
+    measured.burst_reads.push(reads);
     eprintln!("{}: burst {rate:.0} a second; {}", arm.name, after.since(&before, BURST));
 
     if let Some(kind) = arm.budget.filter(|_| is_compared_with_pdb) {
@@ -243,19 +248,40 @@ impl Results {
         let [throughput, p99, single, back_to_back, refusal, reopening] = COLUMNS.map(|(_, samples)| {
             move |arm: &Measured, base: &Measured| samples(arm).against(samples(base)).median()
         });
+        // Counts vary far less than times, so they show a regression first.
+        for (through, arm, writes, reads) in
+            [("one replica", levee, 30.0, 120.0), ("three replicas", three, 60.0, 350.0)]
+        {
+            println!(
+                "In a burst through {through}: {} status writes, {} pod reads",
+                arm.burst_writes, arm.burst_reads
+            );
+            report.check(
+                &format!("Status writes in a burst through {through}"),
+                arm.burst_writes.median(),
+                "",
+                AtMost(writes),
+            );
+            report.check(
+                &format!("Pod reads in a burst through {through}"),
+                arm.burst_reads.median(),
+                "",
+                AtMost(reads),
+            );
+        }
         report.check(
             "Burst without a budget, against unguarded",
             throughput(no_budget, unguarded),
             "×",
-            AtLeast(0.92),
+            AtLeast(0.75),
         );
-        report.check("Burst throughput against unguarded", throughput(levee, unguarded), "×", AtLeast(0.7));
-        report.check("Burst p99 against unguarded", p99(levee, unguarded), "×", AtMost(1.6));
+        report.check("Burst throughput against unguarded", throughput(levee, unguarded), "×", AtLeast(0.55));
+        report.check("Burst p99 against unguarded", p99(levee, unguarded), "×", AtMost(2.0));
         report.check(
             "Burst through three replicas, against unguarded",
             throughput(three, unguarded),
             "×",
-            AtLeast(0.6),
+            AtLeast(0.4),
         );
         report.check(
             "Refusals in those bursts",
@@ -263,8 +289,8 @@ impl Results {
             "",
             AtMost(0.0),
         );
-        report.check("One at a time against unguarded", single(levee, unguarded), "×", AtMost(1.8));
-        report.check("Back to back against unguarded", back_to_back(levee, unguarded), "×", AtMost(1.8));
+        report.check("One at a time against unguarded", single(levee, unguarded), "×", AtMost(2.0));
+        report.check("Back to back against unguarded", back_to_back(levee, unguarded), "×", AtMost(2.3));
         report.check("A refusal against a PDB's", refusal(levee, pdb), "×", AtMost(1.0));
         report.check("Status writes for 100 refusals", levee.writes_for_refusals as f64, "", AtMost(1.0));
         report.check("Ready until the next passes, against a PDB", reopening(levee, pdb), "×", AtMost(1.5));

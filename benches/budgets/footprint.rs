@@ -9,7 +9,7 @@ use crate::{
     apply_policy, cluster,
     fleet::{Fleet, LEVEE_BUDGET},
     mould::Mould,
-    report::{Report, Samples, Target::AtMost},
+    report::{Limit::AtMost, Report, Samples},
     run::{Run, Shape, all_counted, levee},
 };
 

@@ -14,7 +14,7 @@ use levee_sandbox::{Proxy, Requests, fixtures};
 use crate::{
     apply_policy, cluster,
     fleet::{Fleet, LEVEE_BUDGET},
-    report::{Report, Target::AtMost},
+    report::{Limit::AtMost, Report},
     run::{all_counted, levee},
     whole_cluster,
 };

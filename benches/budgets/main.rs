@@ -1,5 +1,5 @@
 //! Measures levee beside an unguarded API server and a native PodDisruptionBudget, on the sandbox.
-//! Prints a table, and fails if a target is missed.
+//! Prints a table, and fails if a measure has regressed.
 
 mod chart;
 mod crowd;
@@ -8,6 +8,7 @@ mod fleet;
 mod footprint;
 mod load;
 mod mould;
+mod neighbours;
 mod profile;
 mod replicas;
 mod report;
@@ -28,7 +29,7 @@ const LEVEE: &str = env!("CARGO_BIN_EXE_levee");
 #[derive(Parser)]
 struct Options {
     /// Which parts to run
-    #[arg(value_delimiter = ',', default_value = "waits,evictions,memory,scale,crowd,load")]
+    #[arg(value_delimiter = ',', default_value = "waits,evictions,memory,scale,crowd,neighbours,load")]
     parts: Vec<Part>,
     /// How often to repeat each timed measure
     #[arg(long, default_value_t = 11)]
@@ -53,6 +54,8 @@ enum Part {
     Scale,
     /// Costs as budgets grow
     Crowd,
+    /// Waiting pods, and the longest step in a large namespace
+    Neighbours,
     /// Requests to the API server
     Load,
 }
@@ -98,6 +101,10 @@ async fn main() -> Result<()> {
             }
             Part::Scale => footprint::at_scale(&cluster(&[]).await?, options.rounds, &mut report).await?,
             Part::Crowd => crowd::run(options.rounds, &mut report).await?,
+            Part::Neighbours => {
+                neighbours::waiting_pods(&cluster(&[]).await?, &mut report).await?;
+                neighbours::longest_step(&cluster(&[]).await?, &mut report).await?;
+            }
             Part::Load => load::run(&mut report).await?,
         }
     }

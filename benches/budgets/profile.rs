@@ -36,6 +36,12 @@ impl Profile {
         })
     }
 
+    /// The status writes and the pod reads that have been made since.
+    pub fn writes_and_reads_since(&self, earlier: &Self) -> (f64, f64) {
+        let ([_, writes, reads], [_, earlier_writes, earlier_reads]) = (self.calls, earlier.calls);
+        (writes.0 - earlier_writes.0, reads.0 - earlier_reads.0)
+    }
+
     pub fn since(&self, earlier: &Self, evictions: usize) -> String {
         let each = |seconds: f64| seconds * 1e3 / evictions as f64;
         let mut line = format!(

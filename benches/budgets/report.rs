@@ -1,4 +1,4 @@
-//! Medians, spreads and the table of targets.
+//! Medians, spreads and the table of limits.
 
 use std::time::Duration;
 
@@ -49,8 +49,10 @@ impl std::fmt::Display for Samples {
     }
 }
 
+/// What a measure may come to before it counts as a regression. For a time, that is its figure in
+/// `docs/performance.md` with a margin for the spread between runs.
 #[derive(Clone, Copy)]
-pub enum Target {
+pub enum Limit {
     AtLeast(f64),
     AtMost(f64),
 }
@@ -58,26 +60,31 @@ pub enum Target {
 #[derive(Default)]
 pub struct Report {
     rows: Vec<String>,
-    missed: usize,
+    regressed: usize,
 }
 
 impl Report {
-    pub fn check(&mut self, measure: &str, value: f64, unit: &str, target: Target) {
-        let (holds, sign, limit) = match target {
-            Target::AtLeast(limit) => (value >= limit, "≥", limit),
-            Target::AtMost(limit) => (value <= limit, "≤", limit),
+    pub fn check(&mut self, measure: &str, value: f64, unit: &str, limit: Limit) {
+        let (holds, sign, limit) = match limit {
+            Limit::AtLeast(limit) => (value >= limit, "≥", limit),
+            Limit::AtMost(limit) => (value <= limit, "≤", limit),
         };
-        self.missed += usize::from(!holds);
+        self.regressed += usize::from(!holds);
         let digits = if value.fract() == 0.0 { 0 } else { 2 };
-        let verdict = if holds { "met" } else { "**missed**" };
+        let verdict = if holds { "held" } else { "**regressed**" };
         let row = format!("| {measure} | {value:.digits$}{unit} | {sign} {limit}{unit} | {verdict} |");
         eprintln!("{row}");
         self.rows.push(row);
     }
 
     pub fn finish(self) -> anyhow::Result<()> {
-        println!("\n| Measure | levee | Target | |\n|---|---|---|---|\n{}", self.rows.join("\n"));
-        anyhow::ensure!(self.missed == 0, "{} of {} targets were missed", self.missed, self.rows.len());
+        println!("\n| Measure | levee | Limit | |\n|---|---|---|---|\n{}", self.rows.join("\n"));
+        anyhow::ensure!(
+            self.regressed == 0,
+            "{} of {} measures have regressed",
+            self.regressed,
+            self.rows.len()
+        );
         Ok(())
     }
 }

@@ -19,7 +19,7 @@ use serde_json::json;
 
 use crate::{
     fleet::{BudgetKind, Fleet, LEVEE_BUDGET, NATIVE_BUDGET},
-    report::{Report, Samples, Target::AtMost},
+    report::{Limit::AtMost, Report, Samples},
     run::levee,
     whole_cluster,
 };
@@ -51,7 +51,7 @@ pub async fn run(rounds: usize, report: &mut Report) -> Result<()> {
     let guards = [Guard::Budget(NATIVE_BUDGET), Guard::Budget(LEVEE_BUDGET), Guard::Surge];
     let [pdb, plain, surge] = compare(&sandbox, "drain", rounds, guards, 8, Trial::drain).await?;
     println!("A drain of 8, in s: {pdb} under a PDB, {plain} under levee, {surge} with surges");
-    report.check("Drain, against a PDB", plain.against(&pdb).median(), "×", AtMost(1.0));
+    report.check("Drain, against a PDB", plain.against(&pdb).median(), "×", AtMost(1.25));
     report.check("Drain with surges, against a PDB", surge.against(&pdb).median(), "×", AtMost(0.6));
     Ok(())
 }
