@@ -147,13 +147,18 @@ fn ground(answer: &Answer, levee: Option<Presence>) -> String {
     };
     let Answer { allowed, certain, refusals, exemption, audited } = answer;
     let is_unanswered = levee == Some(Presence::Down) && refusals.iter().any(|refused| refused.by.is_empty());
-    match allowed {
-        true if !audited.is_empty() => format!("{} would refuse, but is in audit mode", by(audited)),
-        true => exemption.unwrap_or_default().to_owned(),
-        false if is_unanswered => "because levee is down".to_owned(),
-        false if !certain => format!("{} decides by what only levee can find out", by(refusals)),
-        false if waiting_can_help(answer) => format!("by {}; waiting can help", by(refusals)),
-        false => format!("by {}; waiting will not help", by(refusals)),
+    if *allowed && !audited.is_empty() {
+        format!("{} would refuse, but is in audit mode", by(audited))
+    } else if *allowed {
+        exemption.unwrap_or_default().to_owned()
+    } else if is_unanswered {
+        "because levee is down".to_owned()
+    } else if !certain {
+        format!("{} decides by what only levee can find out", by(refusals))
+    } else if waiting_can_help(answer) {
+        format!("by {}; waiting can help", by(refusals))
+    } else {
+        format!("by {}; waiting will not help", by(refusals))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::budgets::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Caller {
     pub name: Box<str>,
-    /// It is an autoscaler that deletes the pod from a node which goes in any case.
+    /// The caller is an autoscaler that deletes the pod from a node which goes in any case.
     pub is_removing_node: bool,
 }
 
@@ -23,7 +23,7 @@ impl Caller {
         Self { name: name.into(), is_removing_node: false }
     }
 
-    /// Whether it is the part of kube-controller-manager that runs the pod's owner.
+    /// Whether the caller is the part of kube-controller-manager that runs the pod's owner.
     pub fn controls(&self, pod: &Pod) -> bool {
         let account = match pod.owner.as_ref().and_then(|owner| owner.name.watched_kind()) {
             Some(REPLICA_SETS) => "replicaset-controller",
@@ -43,7 +43,7 @@ impl Disruption {
         self.operation == Operation::Delete && self.caller.controls(&self.pod)
     }
 
-    /// Whether `budget` only reserves for it, so that others wait.
+    /// Whether `budget` never holds this request. It still reserves for it, so that others wait.
     pub fn is_exempt_from(&self, budget: &Budget, index: &Index) -> bool {
         // A StatefulSet that recreates starts no pod until all the old ones are gone.
         let recreates = || {

@@ -64,23 +64,25 @@ impl Disruption {
         let withdraws = has.keys().any(|key| key.starts_with(UNAVAILABLE_PREFIX) && !had.contains_key(key));
         // Glass can be broken by the very update that needs it.
         pod.no_protect |= after.no_protect;
-        let after = Some(after).filter(|after| pod.labels != after.labels || pod.owner != after.owner);
+        let is_relabelled = pod.labels != after.labels || pod.owner != after.owner;
         let only_relabels = !withdraws && restarts.is_empty();
-        if only_relabels && after.is_none() {
+        if only_relabels && !is_relabelled {
             return (!new.has_resources_of(old)).then(|| Self::new(Operation::Resize, pod));
         }
         let counts_generations = old.generation() > 0 && !restarts.is_empty();
         let generation = if counts_generations { old.generation().saturating_add(1) } else { 0 };
+        let after = is_relabelled.then_some(after);
         Some(Self { restarts, generation, after, only_relabels, ..Self::new(Operation::Update, pod) })
     }
 
     /// The versions of the pod whose budgets it disrupts. An update that restarts a pod and relabels it
     /// disrupts the budgets that it enters, too.
     pub fn versions(&self) -> impl Iterator<Item = &Pod> {
-        [&self.pod].into_iter().chain(self.after.as_ref().filter(|_| !self.restarts.is_empty()))
+        let restarted = if self.restarts.is_empty() { None } else { self.after.as_ref() };
+        [&self.pod].into_iter().chain(restarted)
     }
 
-    /// `budgets` are the digests of the other budgets that have their say.
+    /// The reservation that admits the request. `budgets` are the digests of the other budgets that have their say.
     pub fn reservation(&self, id: u64, budgets: BTreeSet<u32>) -> Reservation {
         let Self { pod, operation, restarts, generation, .. } = self;
         Reservation {
@@ -97,21 +99,24 @@ impl Disruption {
         }
     }
 
-    /// A pod that is not Ready serves nobody, and moving its labels is how an operator fails over.
-    /// The update is conditional on this very version of the pod, so the cache has no say.
+    /// Whether the update only relabels a pod that is not Ready. Such a pod serves nobody, and moving its
+    /// labels is how an operator fails over. The update is conditional on this very version of the pod, so
+    /// the cache has no say.
     pub(super) fn relabels_unready_pod(&self) -> bool {
         self.only_relabels && !self.pod.is_available()
     }
 
-    /// Either the request's pod or the cache's may be the older, so it is in service if one says so.
+    /// Whether the pod serves, so that taking it away needs room. Either the request's copy of the pod or
+    /// the cache's may be the older, so it is enough that one of them says so.
     pub(super) fn is_in_service(&self, count: &Count<'_>) -> bool {
         let is_cached = || count.index().pods.get(&self.pod.name).is_some_and(|pod| count.is_serving(pod));
         (self.pod.is_available() || (!self.only_relabels && is_cached()))
             && !gang::is_down_anyway(count, &self.pod)
     }
 
-    /// A built-in controller removes an unready pod only to replace an outdated one or to scale down.
-    /// Holding that would keep the fix from a workload whose pods are all broken.
+    /// Whether `levee.dev/unready-pods: if-healthy` applies to the request. It does not to a built-in
+    /// controller, which removes an unready pod only to replace an outdated one or to scale down. Holding that
+    /// would keep the fix from a workload whose pods are all broken.
     pub(super) fn is_guarded_while_unready(&self, count: &Count<'_>) -> bool {
         count.budget.settings.guards_unready
             && self.pod.state == State::NotReady
@@ -119,9 +124,10 @@ impl Disruption {
             && !self.is_by_own_controller()
     }
 
-    /// Whether it passes only because its pod or its gang is not available, and that has to be confirmed. A
-    /// pod was seen as it is when the request arrived, so it matters only if others may have counted on
-    /// its recovery since. The rest of a gang is known from the cache alone.
+    /// Whether the request passes only because its pod or its gang is not available, so that a live read
+    /// has to confirm that. The pod itself was seen when the request arrived, and needs another read only if
+    /// other requests may have counted on its recovery since. The rest of a gang is known from the cache
+    /// alone, and always needs one.
     pub fn rests_on_unreadiness(&self, count: &Count<'_>) -> bool {
         let has_others =
             || count.held.iter().any(|held| !gang::go_together(count, &self.pod, &held.reservation.pod));
