@@ -85,3 +85,27 @@ fn advice_for_wedge(namespace: &str, wedge: &Wedge) -> Advice {
         fix: Fix::with_command(text, command),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::budgets::{
+        api::{Owner, OwnerName},
+        checks::{refusal::Refusal, trouble::Trouble},
+        index::kinds::REPLICA_SETS,
+    };
+
+    #[test]
+    fn a_wedged_rollout_is_told_its_way_out_in_place_of_the_causes_advice() {
+        let set = Owner { name: OwnerName::of(REPLICA_SETS, "web-a"), uid: "u".into() };
+        let wedge = Wedge::AbandonedSet { set, wanted: 3, available: 1 };
+        let relief = Relief { wedge: Some(("shop".into(), wedge)), ..Relief::default() };
+        let refusal = Refusal::new(Trouble::failed("why"), relief);
+        let command = "kubectl scale -n shop replicaset/web-a --replicas=1";
+        let expected = format!(
+            "why. The rollout goes on once an abandoned ReplicaSet is scaled down. If levee may not do that, run `{command}`"
+        );
+        assert!(refusal.to_string().ends_with(&expected), "{refusal}");
+        assert_eq!(refusal.advice().fix.command.unwrap().to_string(), command);
+    }
+}
