@@ -7,6 +7,7 @@ resources:
   - webhooks.yaml
   - flow-control.yaml
   - user-roles.yaml
+  - confine-account.yaml
   - confine-remedies.yaml
   - keep-crds.yaml
   - rbac/leader.yaml

@@ -1,7 +1,7 @@
-//! What levee's account can do to pods and workloads, under the shipped roles and admission policy.
+//! What levee's account can do, under the shipped roles and admission policies.
 
 use anyhow::ensure;
-use kube::api::{Patch, PatchParams};
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
 use levee_sandbox::{fixtures, until};
 use serde_json::{Value, json};
 
@@ -168,12 +168,140 @@ async fn levee_can_evict_a_pod_only_by_its_uid() {
 #[tokio::test]
 async fn kubernetes_finds_no_type_error_in_the_policies() {
     let site = Site::shared().await;
-    for name in ["levee-remedies", "levee-keep-crds"] {
+    for name in ["levee-remedies", "levee-account", "levee-keep-crds"] {
         let checked = async || {
             let status = site.kubectl("get validatingadmissionpolicy -o jsonpath={.status}", &[name]).await;
             ensure!(status == r#"{"observedGeneration":1,"typeChecking":{}}"#, "{status}");
             Ok(true)
         };
         until(&format!("{name} to pass the type check"), checked).await.unwrap();
+    }
+}
+
+/// levee's account, once the policy `levee-account` holds.
+async fn account() -> (Site, Space) {
+    let site = Site::shared().await;
+    let client = site.sandbox.client_as(ACCOUNT, &[]);
+    let levee =
+        Space { sandbox: site.sandbox.clone(), client, name: site.namespace.into(), version: "v1beta1" };
+    let is_confined = async || {
+        Ok(would_create(&levee, lease("other")).await.is_err_and(|why| why.message.contains("no Lease")))
+    };
+    until("the policy to hold", is_confined).await.unwrap();
+    (site, levee)
+}
+
+fn lease(name: &str) -> Value {
+    json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}})
+}
+
+async fn would_create(space: &Space, object: Value) -> Outcome {
+    let api = space.api(object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap());
+    let dry_run = PostParams { dry_run: true, field_manager: None };
+    outcome(api.create(&dry_run, &serde_json::from_value(object).unwrap()).await)
+}
+
+#[tokio::test]
+async fn levee_can_register_only_itself_and_only_for_what_it_reviews() {
+    let (_, levee) = account().await;
+    let would_register = async |kind: &str, client_config: Value, [group, resource, operation]: [&str; 3]| {
+        let entry = json!({
+            "name": "entry.levee.dev", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": client_config,
+            "rules": [{"apiGroups": [group], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]}],
+        });
+        let kind = GroupVersionKind::gvk(
+            "admissionregistration.k8s.io",
+            "v1",
+            &format!("{kind}WebhookConfiguration"),
+        );
+        let api = Api::<DynamicObject>::all_with(levee.client.clone(), &ApiResource::from_gvk(&kind));
+        let patch = Patch::Merge(json!({"webhooks": [entry]}));
+        outcome(api.patch("levee", &PatchParams::default().dry_run(), &patch).await)
+    };
+    let service = |namespace: &str, name: &str| json!({"service": {"namespace": namespace, "name": name}});
+    let own = || service("levee-system", "levee");
+    let (deletes, planes) =
+        (["", "pods", "DELETE"], ["controlplane.cluster.x-k8s.io", "kubeadmcontrolplanes", "UPDATE"]);
+
+    for (kind, reviewed) in [("Validating", deletes), ("Mutating", planes)] {
+        for itself in
+            [own(), json!({"url": "https://127.0.0.1:9443/a"}), json!({"url": "https://[::1]:9443/a"})]
+        {
+            would_register(kind, itself, reviewed).await.unwrap();
+        }
+        for other in [
+            service("levee-system", "other"),
+            service("other", "levee"),
+            json!({"url": "https://example.com:9443/a"}),
+            json!({"url": "https://127.0.0.1.example.com:9443/a"}),
+        ] {
+            forbidden(would_register(kind, other, reviewed).await, "only at its own Service");
+        }
+        for rule in
+            [["", "pods", "CREATE"], ["", "secrets", "UPDATE"], ["*", "*", "*"], ["", "pods/*", "UPDATE"]]
+        {
+            forbidden(would_register(kind, own(), rule).await, "requests that it reviews");
+        }
+    }
+    forbidden(would_register("Mutating", own(), ["", "pods", "UPDATE"]).await, "requests that it reviews");
+}
+
+#[tokio::test]
+async fn levee_can_create_no_secret_and_no_lease_but_its_own() {
+    let (_, levee) = account().await;
+    let secret = |name: &str, kind: &str| {
+        let metadata =
+            json!({"name": name, "annotations": {"kubernetes.io/service-account.name": "default"}});
+        let data = json!({"tls.crt": "", "tls.key": ""});
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": kind, "data": data})
+    };
+    would_create(&levee, lease("levee")).await.unwrap();
+    would_create(&levee, secret("levee-tls", "kubernetes.io/tls")).await.unwrap();
+    for (name, kind) in [
+        ("sh.helm.release.v1.levee.v2", "helm.sh/release.v1"),
+        ("levee-tls", "kubernetes.io/service-account-token"),
+        ("other", "kubernetes.io/tls"),
+    ] {
+        forbidden(would_create(&levee, secret(name, kind)).await, "no Secret");
+    }
+}
+
+#[tokio::test]
+async fn levee_can_roll_a_control_plane_and_change_nothing_else_of_it() {
+    let (site, levee) = account().await;
+    let any_fields =
+        json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": "kubeadmcontrolplanes.controlplane.cluster.x-k8s.io"},
+        "spec": {
+            "group": "controlplane.cluster.x-k8s.io", "scope": "Namespaced",
+            "names": {"kind": "KubeadmControlPlane", "plural": "kubeadmcontrolplanes"},
+            "versions": [{"name": "v1beta2", "served": true, "storage": true, "schema": any_fields}],
+        },
+    });
+    site.sandbox.apply(&crd.to_string()).await.unwrap();
+    let (api_version, kind) = ("controlplane.cluster.x-k8s.io/v1beta2", "KubeadmControlPlane");
+    let admin = Space::new(&site.sandbox, "confined-plane").await;
+    let plane = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "cp"}, "spec": {"version": "v1.34.0"}});
+    until("the CRD to be served", async || Ok(admin.try_create(&plane).await.map(|_| true)?)).await.unwrap();
+    let planes = Space { client: levee.client, ..admin }.api(api_version, kind);
+    let merge =
+        async |patch: Value| outcome(planes.patch("cp", &PatchParams::default(), &Patch::Merge(patch)).await);
+
+    let (state, time) = (json!({"annotations": {"levee.dev/rollout-state": "{}"}}), "2027-01-01T00:00:00Z");
+    for spec in [json!({"rollout": {"after": time}}), json!({"rolloutAfter": time})] {
+        merge(json!({"metadata": state, "spec": spec})).await.unwrap();
+    }
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "gone"});
+    for (patch, words) in [
+        (json!({"spec": {"version": "v1.35.0"}}), "control plane's spec"),
+        (json!({"spec": {"version": null}}), "control plane's spec"),
+        (json!({"spec": {"kubeadmConfigSpec": {"preKubeadmCommands": ["true"]}}}), "control plane's spec"),
+        (json!({"spec": {"rollout": {"strategy": {"type": "RollingUpdate"}}}}), "control plane's spec"),
+        (json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}}), "control plane's metadata"),
+        (json!({"metadata": {"ownerReferences": [owner]}}), "control plane's metadata"),
+    ] {
+        forbidden(merge(patch).await, words);
     }
 }
