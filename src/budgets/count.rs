@@ -281,10 +281,12 @@ impl<'a> Count<'a> {
             && self.index().pods.get(name).is_some_and(|pod| self.is_serving(pod))
     }
 
-    /// Whether taking `pod` away lowers [`Self::around`]. In a gang, that goes by the gang.
+    /// Whether taking `pod` away lowers [`Self::around`]. In a gang, that goes by the gang. A pod that
+    /// lacks a label of the keys is in no group, and adds nothing.
     pub fn adds_room(&self, pod: &Pod) -> bool {
         let is_counted = self.is_counted(&pod.name);
-        self.groups.as_ref().and_then(|groups| groups.gang_needs(pod, is_counted)).unwrap_or(is_counted)
+        let Some(groups) = &self.groups else { return is_counted };
+        groups.place(pod).is_ok() && groups.gang_needs(pod, is_counted).unwrap_or(is_counted)
     }
 
     /// Takes `pod` off the count, and adds its reservation to the status.
@@ -299,6 +301,9 @@ impl<'a> Count<'a> {
             && (is_counted || is_settling)
         {
             groups.reserve(cached, is_settling);
+            // The cache may have the pod in another group than the request does.
+            self.own.available = self.own.available.min(groups.counts.available);
+            self.agreed.available = self.agreed.available.min(self.own.available);
         }
         if let Some(topology) = &mut self.topology {
             topology.admit(pod);

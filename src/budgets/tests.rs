@@ -1,5 +1,6 @@
 //! The core without a cluster. Objects go through the same parsing as real ones.
 
+mod breakdown;
 mod counting;
 mod groups;
 mod properties;
@@ -93,9 +94,9 @@ fn guarded(changes: Value) -> Namespace {
 /// Three Ready pods at versions 1 to 3, with room for one.
 fn three() -> Namespace {
     let mut namespace = guarded(json!({}));
-    (1..)
-        .zip(["a", "b", "c"])
-        .for_each(|(version, name)| set(&mut namespace, &pod(name, version, json!({}))));
+    for (version, name) in (1..).zip(["a", "b", "c"]) {
+        set(&mut namespace, &pod(name, version, json!({})));
+    }
     namespace
 }
 

@@ -16,8 +16,8 @@ use crate::{
     runtime::selector::Labels,
 };
 
-/// Whether the pod's gang would be down even with this pod serving. One that is only reserved is not:
-/// its other pods need no further room, but they stay while the budget is below its limit.
+/// Whether the pod's gang would be down even with this pod serving. A gang whose pods are only reserved is not
+/// down: its other pods need no further room, but they stay while the budget is below its limit.
 pub fn is_down_anyway(count: &Count<'_>, pod: &Pod) -> bool {
     let Some(gang) = count.groups.as_ref().and_then(|groups| groups.gang_of(pod)) else { return false };
     let is_serving = count.index().pods.get(&pod.name).is_some_and(|cached| count.is_serving(cached));

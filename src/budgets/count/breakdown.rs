@@ -29,7 +29,7 @@ impl Breakdown {
     pub fn for_settings(settings: &BudgetSettings) -> Option<Box<Self>> {
         let is_needed =
             settings.has_groups() || !settings.min_ready.is_zero() || settings.topology_key.is_some();
-        is_needed.then(Box::default)
+        if is_needed { Some(Box::default()) } else { None }
     }
 
     /// Whether a breakdown that was tallied under the settings `old` still holds under `new`.

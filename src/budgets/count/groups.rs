@@ -218,10 +218,8 @@ impl<'a> Groups<'a> {
             return None;
         }
         let (name, gang) = self.group_of(pod)?;
-        // A pod that is not counted may be one that the cache has yet to show as Ready, so it is not let off.
         let has_stand_in = gang.available > gang.size || self.spare_beside(pod, name).is_some();
-        let is_dispensable = self.index.is_surplus(pod) || (is_counted && has_stand_in);
-        Some(gang.is_available() && !is_dispensable)
+        Some(gang.is_available() && is_counted && !has_stand_in && !self.index.is_surplus(pod))
     }
 
     /// Takes off a cached pod that serves, and that was not reserved before.

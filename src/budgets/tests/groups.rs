@@ -130,6 +130,11 @@ fn a_gang_that_has_rolled_is_no_larger_than_before() {
             app.deployment("b", 3, &[3 - wanted, wanted], label("b"));
             assert_eq!(app.store(), "a=3 b=3");
             assert_eq!(app.admits(LEADER, Operation::Delete, &[old, "b1-0"]), [old], "one pod is spare");
+            assert_eq!(
+                app.admits(LEADER, Operation::Delete, &[old, old]),
+                [old, old],
+                "a repeat takes no room"
+            );
             app.lose(old);
         }
         assert_eq!(app.store(), "a=3 b=3");

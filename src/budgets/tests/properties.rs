@@ -192,7 +192,9 @@ proptest! {
     fn a_batch_takes_all_the_room_and_no_more(pods in 1..12u32, limit in 0..14u32, asks in prop::collection::vec(0..12u32, 0..30)) {
         let mut namespace = guarded(json!({"spec": {"maxUnavailable": limit}}));
         let object = |index: u32| pod(&(index % pods).to_string(), 1, json!({}));
-        (0..pods).for_each(|index| set(&mut namespace, &object(index)));
+        for index in 0..pods {
+            set(&mut namespace, &object(index));
+        }
         let status = with_count(&mut namespace, view(0), |mut count| {
             for evict in asks.iter().map(|ask| eviction(&object(*ask))) {
                 if judge(&count, &evict).is_none() {
