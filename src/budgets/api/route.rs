@@ -4,17 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Operation, settings::BudgetSettings};
 
-/// By namespace. One without budgets has none, and never calls levee.
+/// By namespace. A namespace without budgets has no route, and never calls levee.
 pub type Routes = BTreeMap<String, Route>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Route {
     /// The operations that some budget guards, if only in audit mode.
     pub guarded: BTreeSet<Operation>,
-    /// Those of them that must fail while levee is down.
+    /// The operations that must fail while levee is down.
     pub closed: BTreeSet<Operation>,
-    /// Some budget is not in audit mode.
-    pub enforces: bool,
 }
 
 impl Route {
@@ -23,11 +21,12 @@ impl Route {
         let mut route = None;
         for settings in budgets {
             let route: &mut Self = route.get_or_insert_default();
-            route.guarded.extend(settings.operations.iter().filter(|_| settings.target.is_some()));
-            route.closed.extend(
-                settings.operations.iter().filter(|_| settings.enforces() && !settings.admits_when_down),
-            );
-            route.enforces |= settings.enforces();
+            if settings.target.is_some() {
+                route.guarded.extend(&settings.operations);
+            }
+            if settings.enforces() && !settings.admits_when_down {
+                route.closed.extend(&settings.operations);
+            }
         }
         route
     }
@@ -36,7 +35,6 @@ impl Route {
     pub fn join(mut self, other: &Self) -> Self {
         self.guarded.extend(&other.guarded);
         self.closed.extend(&other.closed);
-        self.enforces |= other.enforces;
         self
     }
 }

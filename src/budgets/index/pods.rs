@@ -15,9 +15,9 @@ pub struct Pods {
     by_name: BTreeMap<Arc<str>, Box<Pod>>,
     /// All of an owner's pods share the key, so that each owner is stored once.
     by_owner: BTreeMap<Arc<Owner>, Owned>,
-    /// The names of those with a disruption pending, unless they are terminating.
+    /// The names of the pods with a disruption pending, unless they are terminating.
     waiting: BTreeSet<Arc<str>>,
-    /// Likewise those that a surge has taken from their ReplicaSet.
+    /// The names of the pods that a surge has taken from their ReplicaSet, unless they are terminating.
     detached: BTreeSet<Arc<str>>,
 }
 
@@ -46,19 +46,14 @@ impl Pods {
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = &Pod> {
-        self.waiting_from(Bound::Unbounded)
-    }
-
-    /// The pods with a disruption pending, in name order from `start`.
-    pub fn waiting_from<'a>(&'a self, start: Bound<&str>) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        self.waiting.range::<str, _>((start, Bound::Unbounded)).filter_map(|name| self.get(name))
+        self.waiting.iter().filter_map(|name| self.get(name))
     }
 
     pub fn detached(&self) -> impl Iterator<Item = &Pod> {
         self.detached.iter().filter_map(|name| self.get(name))
     }
 
-    /// Whether any is waiting or detached.
+    /// Whether any pod is waiting or detached.
     pub fn need_remedies(&self) -> bool {
         !(self.waiting.is_empty() && self.detached.is_empty())
     }
