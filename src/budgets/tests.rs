@@ -6,7 +6,7 @@ mod groups;
 mod properties;
 mod races;
 mod restarts;
-mod stored;
+pub(super) mod stored;
 mod verdicts;
 
 use std::{collections::BTreeMap, time::Duration};

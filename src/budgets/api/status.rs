@@ -185,21 +185,4 @@ impl Status {
             ..Self::default()
         }
     }
-
-    /// What is left of it on the CRD that made `stored` of a status which levee wrote.
-    pub fn pruned_like(mut self, stored: &Self) -> Self {
-        if stored.conditions.is_empty() {
-            (self.conditions, self.disrupted_domain) = Default::default();
-        }
-        if stored.mode.is_none() {
-            (self.mode, self.refusals, self.forced, self.groups) = Default::default();
-        }
-        if stored.remembered_sizes.is_none()
-            && (self.remembered_sizes.is_some() || stored.conditions.is_empty())
-        {
-            (self.remembered_sizes, self.observed_recount) = (None, None);
-            (self.disrupted_domain_pods, self.unreadable_owners) = Default::default();
-        }
-        self
-    }
 }

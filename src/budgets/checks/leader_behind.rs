@@ -8,8 +8,13 @@ use crate::budgets::count::Counts;
 
 pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause>> {
     // Only a stored status shows whether the CRD keeps the disrupted domain and the groups.
-    let lacks_status = (count.topology.is_some() && count.budget.counted().is_none())
-        || (count.groups.is_some() && !count.budget.can_store_all_fields());
+    let has_status = count.budget.counted().is_some();
+    if count.groups.is_some() && has_status && !count.budget.can_store_all_fields() {
+        return Some(Trouble::behind(
+            "its status has no place for gangs and shards yet (if that lasts, apply the CRDs and restart levee)",
+        ));
+    }
+    let lacks_status = !has_status && (count.topology.is_some() || count.groups.is_some());
     let needs_room = disruption.is_in_service(count) || disruption.is_guarded_while_unready(count);
     if lacks_status || (needs_room && leader_finds_no_room(count, disruption)) {
         return Some(Trouble::behind("the leader has yet to update its status"));

@@ -2,6 +2,7 @@
 
 mod handover;
 mod rules;
+mod stored;
 
 use std::collections::BTreeMap;
 

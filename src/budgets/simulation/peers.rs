@@ -384,7 +384,7 @@ impl World {
         {
             self.oracle.set_knows_sizes(budget.uid, true);
         }
-        let status = if self.prunes { status.pruned_like(&Status::default()) } else { status };
+        let status = if self.prunes { status.pruned() } else { status };
         if budget.status.as_deref() != Some(&status) {
             self.trace(|_| format!("replica {peer} writes"));
             self.cluster

@@ -4,7 +4,7 @@ mod commands;
 mod gate;
 mod gates;
 mod group_sizes;
-pub mod groups;
+mod groups;
 mod recipes;
 mod replicas;
 mod settling;

@@ -153,11 +153,3 @@ async fn all_four_settings_work_together_from_a_policy() {
     refused(app.evict("web-6").await, 429, "gangs available in shard 1");
     app.sandbox.kubectl_ok(["delete", "budgetpolicy", &app.name, "--wait=false"]).await.unwrap();
 }
-
-/// For a cluster whose CRD prunes `status.groups`.
-pub async fn a_key_that_cannot_be_stored_refuses(app: &Space) {
-    parts(app, &["a", "b"], 1).await;
-    app.annotated_budget("all", all_but(1), json!({GANG_KEY: "app"})).await;
-    comes_to_refuse(app, "a-0", "levee.dev/gang-key needs fields of the status").await;
-    app.status_where("all", |status| status["conditions"][0]["reason"] == "SettingUnsupported").await;
-}
