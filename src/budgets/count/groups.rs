@@ -26,6 +26,9 @@ use crate::{
 /// More than this would make the status too large.
 pub const MAX_GROUPS: usize = 2000;
 
+/// A gang, and one of the workloads that have pods in it.
+type WorkloadInGang = (Arc<GroupName>, Option<Owner>);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Group {
     /// How many pods it should have. In doubt, this is the larger number.
@@ -106,7 +109,7 @@ pub struct Groups<'a> {
     /// These have the entries of `sized` that reservations have changed.
     groups: BTreeMap<&'a GroupName, Group>,
     shards: BTreeMap<&'a str, Shard>,
-    spare: BTreeMap<&'a (Arc<GroupName>, Option<Owner>), u32>,
+    spare: BTreeMap<&'a WorkloadInGang, u32>,
     /// The sums over all shards.
     pub(super) counts: Counts,
     pub(super) allowed: u32,
@@ -197,11 +200,7 @@ impl<'a> Groups<'a> {
     }
 
     /// The key of the pod's workload among the spare pods, with how many are left, if any are.
-    fn spare_beside(
-        &self,
-        pod: &Pod,
-        gang: &Arc<GroupName>,
-    ) -> Option<(&'a (Arc<GroupName>, Option<Owner>), u32)> {
+    fn spare_beside(&self, pod: &Pod, gang: &Arc<GroupName>) -> Option<(&'a WorkloadInGang, u32)> {
         if self.sized.spare.is_empty() {
             return None;
         }

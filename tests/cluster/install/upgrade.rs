@@ -15,7 +15,7 @@ async fn a_new_image_is_safe_before_the_upgrade_step_and_complete_after_it() {
     let mut site = Site::start(Sandbox::builder()).await;
     let files = ["namespace", "deployment", "webhooks"].map(|name| format!("{MANIFESTS}/base/{name}.yaml"));
     site.kubectl("apply -f", &[&files.join(","), "-f", ROLES_AND_CRD]).await;
-    let mut levee = site.replica().await;
+    let levee = site.replica().await;
     let (shop, _) = site.guarded("shop").await;
 
     // The refusals called for remedies that levee has no right to. That must not keep room from opening.

@@ -14,12 +14,12 @@ use std::{
 };
 
 use super::{
-    Group, MAX_GROUPS, Shard,
+    Group, MAX_GROUPS, Shard, WorkloadInGang,
     shares::{self, Share, WorkloadShares},
     tally::{GroupName, GroupTally, SizeAnnotation},
 };
 use crate::budgets::{
-    api::{GroupSizes, Owner, settings::BudgetSettings},
+    api::{GroupSizes, settings::BudgetSettings},
     count::{Counts, budget::Budget, settling::SettlingPods},
     index::Index,
     safeguard::Safeguard,
@@ -32,7 +32,7 @@ pub struct SizedGroups {
     /// Without a shard key there is one, with an empty name.
     pub(super) shards: BTreeMap<String, Shard>,
     /// How many settled pods a workload has in a gang beyond its own size. The gang can lose those.
-    pub(super) spare: BTreeMap<(Arc<GroupName>, Option<Owner>), u32>,
+    pub(super) spare: BTreeMap<WorkloadInGang, u32>,
     /// The sums over all shards.
     pub(super) counts: Counts,
     pub(super) allowed: u32,

@@ -125,7 +125,8 @@ fn follow_owner(
     let was_covered = budget.members.workloads.contains(name) || budget.unknown.workloads.contains(name);
     match &budget.settings.target {
         Some(Target::Workload(target)) => {
-            if before != after && (before.may_lead_to(&target.name) || after.may_lead_to(&target.name)) {
+            let may_be_below = before.may_lead_to(&target.name) || after.may_lead_to(&target.name);
+            if may_be_below && before != after {
                 return Outdated::Members;
             }
         }
