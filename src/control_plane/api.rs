@@ -348,8 +348,10 @@ impl From<StoredControlPlane> for ControlPlane {
 pub struct Machine {
     pub name: String,
     pub cluster: Option<String>,
-    /// `None` for a Machine that may be anywhere.
+    /// The domain that Cluster API asked for. `None` for a Machine that may be anywhere.
     pub domain: Option<String>,
+    /// Where its provider says that it is. Some name a place that is finer than any failure domain.
+    pub reported_domain: Option<String>,
     pub created: Timestamp,
     pub deleting: bool,
     /// Annotated to be deleted before the others.
@@ -367,8 +369,9 @@ struct StoredMachine {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct MachineStatus {
+    failure_domain: Option<String>,
     conditions: Conditions,
 }
 
@@ -383,6 +386,7 @@ impl From<StoredMachine> for Machine {
         Self {
             cluster: metadata.labels.remove(CLUSTER_LABEL),
             domain: spec.failure_domain.filter(|domain| !domain.is_empty()),
+            reported_domain: status.failure_domain,
             created: metadata.creation_timestamp.unwrap_or_default(),
             deleting: metadata.is_terminating(),
             marked: metadata.annotation(DELETE_FIRST).is_some(),
@@ -412,6 +416,14 @@ mod tests {
         assert!(!referenced(json!({"apiVersion": version, "kind": kind, "namespace": "b"})));
         assert!(!referenced(json!({"apiGroup": group, "kind": "RKE2ControlPlane"})));
         assert!(!referenced(json!({"apiGroup": "example.com", "kind": kind})));
+    }
+
+    #[test]
+    fn a_machine_tells_the_domain_that_was_asked_for_from_the_one_that_is_reported() {
+        let machine =
+            json!({"metadata": {}, "spec": {"failureDomain": ""}, "status": {"failureDomain": "a"}});
+        let machine: Machine = serde_json::from_value(machine).unwrap();
+        assert_eq!((machine.domain, machine.reported_domain), (None, Some("a".into())));
     }
 
     #[test]

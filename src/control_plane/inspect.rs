@@ -134,7 +134,10 @@ impl PlaneReport {
         let mut spread: BTreeMap<_, _> = cluster.eligible().into_iter().map(|domain| (domain, 0)).collect();
         let mut unplaced = 0;
         for machine in machines {
-            *machine.domain.clone().map_or(&mut unplaced, |domain| spread.entry(domain).or_default()) += 1;
+            match plane.domain_of(machine) {
+                Some(domain) => *spread.entry(domain.to_owned()).or_default() += 1,
+                None => unplaced += 1,
+            }
         }
         let ignored = |why: &str| (State::Ignored, None, Some(why.to_owned()));
         let (state, hold, detail) = match (plane.judge(policy, Duration::MAX, now), kcp.open_record()) {

@@ -108,17 +108,26 @@ impl Plane {
         let mut staying: Vec<_> = self.machines.iter().filter(|machine| !machine.deleting).collect();
         // One Machine too many is the surge of a rollout, and does not make a domain crowded.
         if staying.len() == self.kcp.replicas as usize + 1 {
-            let crowd = |machine: &Machine| staying.iter().filter(|m| m.domain == machine.domain).count();
-            let placed = staying.iter().enumerate().filter(|(_, m)| self.is_in_eligible_domain(m));
+            let crowd = |machine: &Machine| {
+                staying.iter().filter(|m| self.domain_of(m) == self.domain_of(machine)).count()
+            };
+            let placed = staying.iter().enumerate().filter(|(_, m)| self.is_eligible(self.domain_of(m)));
             if let Some((surplus, _)) = placed.max_by_key(|(_, machine)| crowd(machine)) {
                 staying.swap_remove(surplus);
             }
         }
-        need::assess(&self.cluster.domains, self.kcp.replicas, staying.iter().map(|m| m.domain.as_deref()))
+        need::assess(&self.cluster.domains, self.kcp.replicas, staying.iter().map(|m| self.domain_of(m)))
     }
 
-    fn is_in_eligible_domain(&self, machine: &Machine) -> bool {
-        machine.domain.as_ref().and_then(|domain| self.cluster.domains.get(domain)) == Some(&true)
+    /// Where a Machine is. A reported name that the Cluster does not list may be a part of a listed domain,
+    /// so it is not taken for one that was removed.
+    pub fn domain_of<'a>(&self, machine: &'a Machine) -> Option<&'a str> {
+        let reported = machine.reported_domain.as_deref();
+        machine.domain.as_deref().or(reported.filter(|domain| self.cluster.domains.contains_key(*domain)))
+    }
+
+    fn is_eligible(&self, domain: Option<&str>) -> bool {
+        domain.and_then(|domain| self.cluster.domains.get(domain)) == Some(&true)
     }
 
     /// `needed_for` is how long there has been a need with today's eligible domains.

@@ -18,7 +18,9 @@ impl Plane {
     pub fn unhealthy(&self) -> Option<Hold> {
         let (ready, replicas, trouble) = (self.ready(), self.kcp.replicas, self.kcp.trouble);
         let detail = if ready < replicas {
-            format!("only {ready} of {replicas} Machines are ready; remediate the rest")
+            format!(
+                "only {ready} of {replicas} Machines are ready; wait for any that is starting, and remediate others"
+            )
         } else if trouble.etcd {
             "etcd is not healthy; see the condition EtcdClusterHealthy".into()
         } else if trouble.components {
@@ -53,7 +55,8 @@ impl Plane {
         if let [only] = candidates[..] {
             return Some(only);
         }
-        let strays = candidates.into_iter().filter(|machine| !self.is_in_eligible_domain(machine));
+        // Cluster API reads only the spec here.
+        let strays = candidates.into_iter().filter(|machine| !self.is_eligible(machine.domain.as_deref()));
         strays.min_by_key(|machine| (machine.created, &machine.name))
     }
 

@@ -131,6 +131,23 @@ impl Plane {
 }
 
 #[test]
+fn a_reported_domain_counts_only_where_the_spec_has_none_and_the_cluster_lists_it() {
+    let cause = |asked: [Option<&str>; 3], reported: &str| {
+        let mut plane = plane(["a"; 3]);
+        for (index, asked) in asked.into_iter().enumerate() {
+            plane = plane.machine(index, |machine| {
+                machine.domain = asked.map(Into::into);
+                machine.reported_domain = Some(reported.into());
+            });
+        }
+        plane.need().map(|need| need.cause)
+    };
+    assert_eq!(cause([None; 3], "a"), Some(Cause::Imbalanced));
+    assert_eq!(cause([None; 3], "a-rack-1"), None);
+    assert_eq!(cause([Some("a"), Some("b"), Some("b")], "a"), None);
+}
+
+#[test]
 fn the_gravest_hold_is_the_one_reported() {
     type Spoil = fn(&mut Cluster, &mut ControlPlane);
     let mildest_first: [(Reason, Spoil); 9] = [

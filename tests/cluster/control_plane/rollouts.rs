@@ -2,6 +2,10 @@
 
 use anyhow::{Result, ensure};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams},
+};
 use levee_sandbox::{
     Levee,
     capi::{Kind, PINNED_ZONE, Player, Version},
@@ -20,10 +24,11 @@ async fn a_control_plane_rolls_only_as_often_as_it_helps() -> Result<()> {
     let rehearsed = a_dry_run_only_says_what_it_would_do(&rig).await?;
 
     let levee = rig.levee(&["settle=2s", "cooldown=1s", "max-active=0"]).start().await?;
-    let (withdrawn, spare, pinned, ()) = tokio::try_join!(
+    let (withdrawn, spare, pinned, reported, ()) = tokio::try_join!(
         a_withdrawn_zone_is_left(&rig),
         a_spare_zone_is_added(&rig),
         a_provider_that_undoes_the_placement_is_given_up_on(&rig),
+        machines_that_only_report_their_zone_are_spread(&rig),
         each_flap_starts_the_settle_time_over(&rig, &levee),
     )?;
     assert_eq!(rehearsed.outcome().await?, "Converged");
@@ -31,7 +36,7 @@ async fn a_control_plane_rolls_only_as_often_as_it_helps() -> Result<()> {
     // A rollout of a newcomer takes longer than the settle time and the cooldown.
     rig.plane("newcomer", AB, ABC).await?.outcome().await?;
     rig.barrier(&levee).await?;
-    for (subject, rollouts) in [(&withdrawn, 1), (&spare, 0), (&flapped, 0), (&pinned, 2)] {
+    for (subject, rollouts) in [(&withdrawn, 1), (&spare, 0), (&flapped, 0), (&pinned, 2), (&reported, 1)] {
         assert_eq!(subject.rollouts().await?, rollouts, "{}", subject.name);
         assert_eq!(subject.notes("RolloutTriggered").await.len() as i64, rollouts, "{}", subject.name);
     }
@@ -78,6 +83,21 @@ async fn a_withdrawn_zone_is_left(rig: &Rig) -> Result<Subject> {
 async fn a_spare_zone_is_added(rig: &Rig) -> Result<Subject> {
     let subject = rig.plane("spare", ABC, ABC).await?;
     subject.set_zones(&["a", "b", "c", "d"]).await?;
+    Ok(subject)
+}
+
+async fn machines_that_only_report_their_zone_are_spread(rig: &Rig) -> Result<Subject> {
+    let subject = rig.plane("reported", &[], &["", "", ""]).await?;
+    let status = Patch::Merge(json!({"status": {"failureDomain": "a"}}));
+    for machine in subject.machines().await? {
+        subject
+            .api(Kind::Machine)
+            .patch_status(&machine.name_any(), &PatchParams::default(), &status)
+            .await?;
+    }
+    subject.set_zones(ABC).await?;
+    subject.reported("RolloutFinished", "Converged").await?;
+    ensure!(subject.spread().await?.keys().eq(ABC));
     Ok(subject)
 }
 
