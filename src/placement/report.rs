@@ -40,11 +40,7 @@ impl Reporter {
                 self.warn(rule, "Malformed", &format!("the decisions stay: ManagedCluster {malformed}"));
             }
             Plan::Scheduled(rule, Err(Blind::InvalidSelector(why))) => {
-                self.warn(
-                    rule,
-                    "InvalidSelector",
-                    &format!("the decisions stay: spec.clusterSelector: {why}"),
-                );
+                self.warn(rule, "InvalidSelector", &format!("the decisions stay: {why}"));
             }
             Plan::Scheduled(rule, Ok((observed, choice))) => {
                 self.warn_of(rule, "UnresolvedPolicy", "no cluster can join", &observed.unresolved);

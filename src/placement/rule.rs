@@ -12,7 +12,7 @@ use super::{
 };
 use crate::runtime::{
     meta::Key,
-    selector::{InvalidSelector, Selector},
+    selector::{InvalidSelector, Selector, is_label_value},
 };
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub struct Rule {
     pub terminating: bool,
     /// Another scheduler owns the status.
     pub foreign: bool,
-    pub candidates: Result<Candidates, InvalidSelector>,
+    pub candidates: Result<Candidates, InvalidCandidates>,
     /// The wanted status of each type.
     pub conditions: BTreeMap<String, String>,
     pub author: Option<Principals>,
@@ -41,6 +41,25 @@ pub struct Rule {
 pub enum Candidates {
     Listed(BTreeSet<String>),
     Selected(Selector),
+}
+
+impl Candidates {
+    /// Each name is compared with a label. Upstream's controller keeps the decisions if one cannot be a
+    /// label's value, so deciding from the other names would remove clusters at a takeover.
+    fn listed(names: BTreeSet<String>) -> Result<Self, InvalidCandidates> {
+        match names.iter().find(|name| !is_label_value(name)) {
+            Some(name) => Err(InvalidCandidates::Name(name.clone())),
+            None => Ok(Self::Listed(names)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidCandidates {
+    #[error("spec.clusterSelector: {0}")]
+    Selector(InvalidSelector),
+    #[error("spec.clusters: {0:?} is not a valid label value")]
+    Name(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,9 +90,11 @@ impl Rule {
 
 impl From<PlacementRule> for Rule {
     fn from(PlacementRule { metadata, spec, status }: PlacementRule) -> Self {
-        let candidates = match spec.clusters.is_empty() {
-            true => Selector::try_from(&spec.cluster_selector).map(Candidates::Selected),
-            false => Ok(Candidates::Listed(spec.clusters.into_iter().map(|entry| entry.name).collect())),
+        let candidates = if spec.clusters.is_empty() {
+            let selector = Selector::try_from(&spec.cluster_selector);
+            selector.map(Candidates::Selected).map_err(InvalidCandidates::Selector)
+        } else {
+            Candidates::listed(spec.clusters.into_iter().map(|entry| entry.name).collect())
         };
         let hint = spec.resource_hint.map(|hint| Hint {
             resource: Resource::ALL.into_iter().find(|resource| resource.name() == hint.r#type),

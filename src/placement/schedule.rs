@@ -12,9 +12,9 @@ use super::{
     cluster::Cluster,
     identity::Reach,
     policy::Policy,
-    rule::{Hint, Rule},
+    rule::{Hint, InvalidCandidates, Rule},
 };
-use crate::runtime::{meta::Key, selector::InvalidSelector};
+use crate::runtime::meta::Key;
 
 /// What a rule is judged against.
 #[derive(Clone, Debug)]
@@ -61,7 +61,7 @@ impl fmt::Display for Stage {
 /// Each incumbent's first position in the stored list.
 type Seniority<'a> = HashMap<&'a str, usize>;
 
-pub fn schedule(rule: &Rule, inputs: &Inputs) -> Result<Choice, InvalidSelector> {
+pub fn schedule(rule: &Rule, inputs: &Inputs) -> Result<Choice, InvalidCandidates> {
     let nothing = |stage| Ok(Choice { emptied_by: Some(stage), ..Default::default() });
     if rule.wants_none() {
         return nothing(Stage::Count);

@@ -69,6 +69,23 @@ async fn an_invalid_selector_is_named_and_holds_only_its_own_rule() -> Result<()
 }
 
 #[tokio::test]
+async fn a_listed_name_that_is_no_label_value_is_named_and_removes_no_cluster() -> Result<()> {
+    let hub = Hub::take().await?;
+    let listing = |second: &str| json!({"clusters": [{"name": "bonn"}, {"name": second}]});
+    hub.create([cluster("bonn", json!({})), cluster("oslo", json!({})), rule("web", listing("oslo"))])
+        .await?;
+    let _levee = hub.start().await?;
+    hub.settles("web", &["bonn", "oslo"]).await?;
+
+    hub.patch(RULE, "web", json!({"spec": listing("oslo ")})).await?;
+    hub.explains("web", "InvalidSelector", r#"spec.clusters: "oslo " is not a valid label value"#).await?;
+    hub.settles("web", &["bonn", "oslo"]).await?;
+
+    hub.patch(RULE, "web", json!({"spec": listing("lima")})).await?;
+    hub.settles("web", &["bonn"]).await
+}
+
+#[tokio::test]
 async fn an_invalid_quantity_is_named_and_evicts_nobody() -> Result<()> {
     let hub = Hub::take().await?;
     let sized = |name, cpu: u8, memory: u64| {
