@@ -90,7 +90,8 @@ impl<'a> Attempt<'a> {
     }
 
     fn file_name(&self, file: &File) -> String {
-        format!("{}-file-{}", self.pod_name(), file.name.replace(['.', '/'], "-"))
+        let name = file.name.to_ascii_lowercase().replace(['.', '_', '/'], "-");
+        format!("{}-file-{name}", self.pod_name())
     }
 
     fn has_own_registry(&self) -> bool {
@@ -146,10 +147,10 @@ impl<'a> Attempt<'a> {
     fn config_map(&self, file: &File) -> Result<Input, String> {
         let (name, key) = (self.file_name(file), file.name.clone());
         // The name is both a ConfigMap's key and a part of its name.
-        if key.contains('/') || !super::api::is_object_name(&name) {
+        if key.contains('/') || key.starts_with("..") || !super::api::is_object_name(&name) {
             return Err(format!(
-                "file name {key:?} is not usable: it takes lower-case letters, digits, '-' and '.', \
-                 ends in a letter or digit, and has at most 202 characters"
+                "file name {key:?} is not usable: it takes letters, digits, '-', '_' and '.', \
+                 does not begin with \"..\", ends in a letter or digit, and has at most 202 characters"
             ));
         }
         let content = decode(&file.content)
@@ -343,11 +344,18 @@ mod tests {
     }
 
     #[test]
+    fn a_file_keeps_its_underscores_and_capitals() {
+        let made = inputs(json!({"files": [file("Etcd_kill.yml", "aGk=")]})).unwrap();
+        assert_eq!(made[1]["data"], json!({"Etcd_kill.yml": "hi"}));
+        assert!(made[1]["metadata"]["name"].as_str().unwrap().ends_with("-file-etcd-kill-yml"));
+    }
+
+    #[test]
     fn files_that_cannot_be_stored_are_named() {
         let error = |files: Value| inputs(json!({"files": files})).unwrap_err();
         assert!(error(json!([file("a.b", ""), file("a-b", "")])).starts_with(r#"file "a-b" would share"#));
         assert_eq!(error(json!([file("a", "?")])), r#"the content of file "a" is not valid base64"#);
-        for name in ["", "../a", "Plan.yaml", "a_b", "a.", &"a".repeat(203)] {
+        for name in ["", "../a", "..a", "a b", "é", "a.", &"a".repeat(203)] {
             assert!(error(json!([file(name, "")])).starts_with(&format!("file name {name:?}")));
         }
         assert!(inputs(json!({"files": [file(&"a".repeat(202), "")]})).is_ok());

@@ -51,7 +51,7 @@ async fn bad_input_fails_only_its_job_and_no_credential_gets_out() -> Result<()>
     for (run, spec, _) in &bad_runs {
         world.add_run(run, merged(login.clone(), spec.clone())).await?;
     }
-    let good = merged(file("plan", "aGk="), json!({"targetClusters": {SELF: clusters}}));
+    let good = merged(file("Pod_kill.yml", "aGk="), json!({"targetClusters": {SELF: clusters}}));
     world.add_run("mixed", merged(login, good)).await?;
 
     let by_target = bad_targets.iter().map(|(cluster, _, cause)| ("mixed", *cluster, cause));
