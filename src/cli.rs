@@ -22,7 +22,7 @@ use std::{path::Path, process::ExitCode};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::output::tell;
-use crate::budgets::commands::Warnings;
+use crate::{budgets::commands::Warnings, runtime::permissions::Missing};
 
 /// Keeps Kubernetes applications and clusters available while they change
 #[derive(Debug, Parser)]
@@ -101,7 +101,11 @@ pub fn main() -> ExitCode {
         // The reader has seen enough, as in `levee crds | head`.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) => {
+            // An error can quote text from the cluster, so its own line breaks are not obeyed.
             tell(&format!("error: {error:#}"));
+            for line in error.downcast_ref().map(Missing::details).unwrap_or_default() {
+                tell(&line);
+            }
             ExitCode::FAILURE
         }
     }

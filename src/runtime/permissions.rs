@@ -1,6 +1,6 @@
 //! The RBAC that the process needs, declared by each part and checked once at start-up.
 
-use anyhow::{Context as _, bail};
+use anyhow::Context as _;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
@@ -74,16 +74,27 @@ impl Permission {
     }
 }
 
+/// Each permission that is missing, in words.
+#[derive(Debug, thiserror::Error)]
+#[error("missing permissions:")]
+pub struct Missing(Vec<String>);
+
+impl Missing {
+    /// The lines to show below the error itself.
+    pub fn details(&self) -> Vec<String> {
+        let mut lines = Vec::from_iter(self.0.iter().map(|permission| format!("  {permission}")));
+        lines.push("Grant them, or leave the controller that needs them out of --controllers".to_owned());
+        lines
+    }
+}
+
 /// Fails with everything that is missing, so that one edit can mend it.
 pub async fn check(client: &Client, needed: Vec<Permission>) -> anyhow::Result<()> {
     let answers = stream::iter(needed).map(|permission| permission.missing(client.clone())).buffered(4);
     let answers: Vec<_> = answers.try_collect().await.context("cannot use the cluster")?;
     let missing: Vec<String> = answers.into_iter().flatten().collect();
     if !missing.is_empty() {
-        bail!(
-            "missing permissions:\n  {}\nGrant them, or leave the controller that needs them out of --controllers",
-            missing.join("\n  ")
-        );
+        return Err(Missing(missing).into());
     }
     Ok(())
 }
