@@ -23,6 +23,7 @@ use crate::{
         },
         count::{namespace::Namespace, view::View},
         index::{
+            Index,
             pod::{Pod, State},
             wedge::Wedge,
         },
@@ -78,6 +79,7 @@ pub fn plan(name: &str, namespace: &mut Namespace, view: &View<'_>, attempts: &A
     let is_called_off = pending.operation == Operation::Evict
         && !drain.is_on()
         && between(pending.asked, drain.since) >= Duration::from_secs(1);
+    let is_unwanted = urgency == Urgency::OwnController && set_keeps_its_pods(pod, namespace.index());
     let patience_left = (PATIENCE + SLACK).saturating_sub(between(pending.asked, now.wall));
 
     let disruption = Disruption::new(pending.operation, pod.clone()).by(Caller::named(&pending.caller));
@@ -85,7 +87,7 @@ pub fn plan(name: &str, namespace: &mut Namespace, view: &View<'_>, attempts: &A
     let ending = match Prospect::of(namespace, &disruption, view) {
         Prospect::Passes => Ending::Allowed,
         Prospect::Gated if look.gate_said_yes.contains(&pod.uid) => Ending::Allowed,
-        _ if patience_left.is_zero() || is_called_off => Ending::Abandoned,
+        _ if patience_left.is_zero() || is_called_off || is_unwanted => Ending::Abandoned,
         Prospect::Gated => {
             let rehearsal = Remedy::Rehearse(pod.reference(), Box::new(disruption));
             return attempts.plan_at(now.steady, rehearsal, now, look);
@@ -100,6 +102,14 @@ pub fn plan(name: &str, namespace: &mut Namespace, view: &View<'_>, attempts: &A
         look.woken.insert(pod.owner.clone());
     }
     look.mark(urgency, pod, pending.ended(ending, now.wall));
+}
+
+/// Whether the pod's owner is a ReplicaSet that has no pod too many. Its controller then no longer waits to
+/// delete this one, and the record of that wait would keep an eviction from being recorded and surged for.
+fn set_keeps_its_pods(pod: &Pod, index: &Index) -> bool {
+    let Some(set) = pod.owner.as_deref().filter(|owner| owner.name.is_set()) else { return false };
+    let size = index.owners.link(set).found().and_then(|found| found.size.number());
+    size.is_some_and(|size| index.pods.active_of(set) <= size)
 }
 
 /// Adds to the look what would end a refusal that still stands: a surge, or freeing a wedged rollout.
