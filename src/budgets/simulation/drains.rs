@@ -1,95 +1,69 @@
-//! People who cordon a node, evict its pods until they are gone, and perhaps give up.
+//! People and autoscalers who cordon a node, evict its pods until they are gone, and perhaps give up.
 
 use super::{
-    model::{Action, Cordon, SECOND, Time, ZONES},
-    wire,
+    model::{Action, Caller, Drain, Pod, SECOND, Time, ZONES},
     world::World,
 };
-use crate::{budgets::replica::io::Object, runtime::discovery::NODES};
 
 impl World {
-    fn cordoned(&self, zone: usize) -> Option<Time> {
-        self.oracle
-            .cordons
-            .iter()
-            .find(|cordon| cordon.zone == zone && cordon.until == Time::MAX)
-            .map(|cordon| cordon.from)
+    pub fn drain_of(&self, zone: usize) -> Option<Drain> {
+        self.drains.iter().rev().find(|drain| drain.zone == zone && drain.until == Time::MAX).copied()
     }
 
-    pub fn node_object(&self, zone: usize) -> Object {
-        Object::Node(wire::node(zone, self.cordoned(zone)))
+    pub fn pods_in(&self, zone: usize) -> Vec<Pod> {
+        let pods = self.cluster.namespaces.iter().flat_map(|namespace| namespace.pods.values());
+        pods.filter(|pod| pod.zone() == zone).cloned().collect()
+    }
+
+    /// Whether the pod is still there, and not on its way out.
+    pub fn is_still_active(&self, pod: &Pod) -> bool {
+        let current = self.cluster[pod.namespace].pods.get(&pod.name);
+        current.is_some_and(|current| current.uid == pod.uid && !current.terminating)
+    }
+
+    pub fn cordon(&mut self, zone: usize, removes_node: bool) {
+        self.drains.push(Drain { zone, from: self.now, until: Time::MAX, removes_node });
+        self.store_node(zone);
     }
 
     pub fn drain(&mut self) {
-        let zone = self.dice.usize(..ZONES);
-        let length = self.dice.u64(SECOND..55 * SECOND);
+        let (zone, length) = (self.dice.usize(..ZONES), self.dice.u64(SECOND..55 * SECOND));
         if self.now >= self.quiet_until {
-            self.drain_for(zone, length);
+            let by_autoscaler = self.one_in(4);
+            self.drain_for(zone, length, by_autoscaler);
         }
     }
 
-    /// In a quiet spell no pod starts, so only deadlines move the drains.
-    pub fn drain_without_replacements(&mut self) {
-        (self.quiet_until, self.starts_held_until) = (self.now + 115 * SECOND, self.now + 115 * SECOND);
-        self.at(self.now + 55 * SECOND, |world| {
-            (0..ZONES).for_each(|zone| world.drain_for(zone, 55 * SECOND))
-        });
-    }
-
-    fn drain_for(&mut self, zone: usize, length: Time) {
-        if self.cordoned(zone).is_some() {
+    /// An autoscaler deletes the pods that are left just before the end.
+    pub fn drain_for(&mut self, zone: usize, length: Time, by_autoscaler: bool) {
+        if self.drain_of(zone).is_some() {
             return;
         }
-        let (began, number) = (self.now, self.oracle.cordons.len());
-        self.oracle.cordons.push(Cordon { zone, from: began, until: Time::MAX });
-        self.store_node(zone);
-        let pods = Vec::from_iter(
-            self.cluster
-                .pods
-                .values()
-                .filter(|pod| pod.zone() == zone)
-                .map(|pod| (pod.name.clone(), pod.uid)),
-        );
+        let (began, number) = (self.now, self.drains.len());
+        self.cordon(zone, by_autoscaler);
+        let caller = if by_autoscaler { Caller::Autoscaler } else { Caller::Person };
         // Some callers go away, and leave the node cordoned.
         let patience = if self.one_in(4) { SECOND } else { length };
+        let mut attempts = Vec::new();
         for time in (began + 20..began + patience).step_by(5 * SECOND as usize) {
-            for (name, uid) in pods.clone() {
+            attempts.push((time, Action::Evict));
+        }
+        if by_autoscaler {
+            attempts.push((began + length - 500, Action::Delete));
+        }
+        for pod in self.pods_in(zone) {
+            for (time, action) in attempts.clone() {
+                let pod = pod.clone();
                 self.at(time, move |world| {
-                    let peer = world.dice.usize(..world.peers.len());
-                    if world.cluster.pods.get(&name).is_some_and(|pod| pod.uid == uid) {
-                        world.ask(peer, &name, Action::Evict, None);
+                    if world.is_still_active(&pod) {
+                        world.ask(pod.namespace, &pod.name, action, caller);
                     }
                 });
             }
         }
         self.at(began + length, move |world| {
-            world.oracle.cordons[number].until = world.now;
+            world.drains[number].until = world.now;
             world.store_node(zone);
         });
-    }
-
-    fn store_node(&mut self, zone: usize) {
-        self.cluster.revision += 1;
-        self.publish(NODES, &format!("node{zone}"), Some(self.node_object(zone)));
-    }
-
-    /// What a surge or a wait has left behind, once all is calm.
-    pub fn leftover(&self) -> Option<String> {
-        let active =
-            |app| self.cluster.pods.values().filter(move |pod| pod.app == app && !pod.terminating).count();
-        let surplus = self
-            .cluster
-            .apps
-            .iter()
-            .enumerate()
-            .find(|(index, app)| self.totals.surges > 0 && active(*index) != app.size);
-        let is_waiting = |pod: &&super::model::Pod| {
-            pod.pending.as_ref().is_some_and(|pending| pending.contains(r#""status":"True""#))
-        };
-        let waiting = self.cluster.pods.values().filter(is_waiting).find(|pod| self.has_room_for(pod));
-        (self.cluster.pods.values().find(|pod| pod.detached).map(|pod| format!("{} is detached", pod.name)))
-            .or(waiting.map(|pod| format!("{} waits though there is room", pod.name)))
-            .or(surplus
-                .map(|(index, app)| format!("app{index} has {} pods, and wants {}", active(index), app.size)))
     }
 }

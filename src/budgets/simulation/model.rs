@@ -1,25 +1,77 @@
-//! The cluster as it really is: one namespace, with a few applications and budgets.
+//! The cluster as it really is: a few namespaces, each with a few applications and budgets.
 
-use std::collections::BTreeMap;
+mod budget;
+
+use std::{
+    collections::BTreeMap,
+    ops::{Index, IndexMut},
+    rc::Rc,
+};
+
+pub use self::budget::{Budget, Choice, GroupKey, Grouping, Limit, Policy, Rules};
 
 /// In milliseconds.
 pub type Time = u64;
 pub const SECOND: Time = 1000;
+/// Each zone has one node.
 pub const ZONES: usize = 3;
+/// The most applications in one namespace.
+pub const MAX_APPS: usize = 3;
 
+/// What etcd holds, so a restore takes all of it back. It is indexed by the number of a namespace.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
-    /// The last `resourceVersion`. A restore takes it back.
+    /// The last `resourceVersion`.
     pub revision: u64,
+    pub namespaces: Vec<Namespace>,
+    pub policies: BTreeMap<String, Policy>,
+}
+
+impl Index<usize> for Cluster {
+    type Output = Namespace;
+
+    fn index(&self, namespace: usize) -> &Namespace {
+        &self.namespaces[namespace]
+    }
+}
+
+impl IndexMut<usize> for Cluster {
+    fn index_mut(&mut self, namespace: usize) -> &mut Namespace {
+        &mut self.namespaces[namespace]
+    }
+}
+
+/// The same names of applications, pods and budgets occur in every namespace.
+#[derive(Clone, Debug, Default)]
+pub struct Namespace {
+    /// It has the label that a policy may select.
+    pub is_production: bool,
     pub apps: Vec<App>,
     pub pods: BTreeMap<String, Pod>,
     pub budgets: BTreeMap<String, Budget>,
 }
 
-impl Cluster {
-    /// Deadlines and settling are only as good as the clocks.
-    pub fn needs_true_clocks(&self) -> bool {
-        self.budgets.values().any(|budget| budget.deadline.is_some() || budget.min_ready > 0)
+impl Namespace {
+    /// The pods of one application that are not terminating.
+    pub fn active_pods(&self, app: usize) -> impl Iterator<Item = &Pod> {
+        self.pods.values().filter(move |pod| pod.app == app && !pod.terminating)
+    }
+
+    /// The rules of every budget that covers the pod.
+    pub fn rules_over(&self, pod: &Pod) -> impl Iterator<Item = &Rules> {
+        self.budgets.values().map(|budget| &budget.rules).filter(|rules| rules.choice.covers(pod))
+    }
+
+    /// How many pods the application's PodDisruptionBudget counts as healthy.
+    pub fn healthy_pods(&self, app: usize) -> usize {
+        self.active_pods(app).filter(|pod| pod.status.ready && !pod.relabelled).count()
+    }
+
+    /// Whether the API server would refuse to evict the pod, because of a PodDisruptionBudget.
+    pub fn pdb_refuses(&self, pod: &Pod) -> bool {
+        let app = &self.apps[pod.app];
+        let Some(pdb) = app.pdb else { return false };
+        pod.status.ready && self.healthy_pods(pod.app) <= app.size.saturating_sub(pdb.max_unavailable)
     }
 }
 
@@ -29,7 +81,7 @@ pub enum Shape {
     StatefulSet,
     /// A StatefulSet, a Shard without a scale, and a Database whose scale is always 1.
     Database,
-    /// A ReplicaSet and a Deployment.
+    /// ReplicaSets and a Deployment.
     Deployment,
     /// A ReplicaSet and a custom kind whose scale counts pods.
     Rollout,
@@ -49,8 +101,22 @@ impl Shape {
         !matches!(self, Self::Sharded | Self::Sizeless | Self::Bare)
     }
 
+    /// Whether its size is in a custom object, which nobody watches.
+    pub fn has_polled_size(self) -> bool {
+        matches!(self, Self::Rollout | Self::CloneSet)
+    }
+
     pub fn reuses_names(self) -> bool {
         matches!(self, Self::StatefulSet | Self::Database | Self::Sharded | Self::Sizeless)
+    }
+
+    /// The controller that deletes its pods.
+    pub fn controller(self) -> Caller {
+        match self {
+            Self::StatefulSet | Self::Database => Caller::StatefulSetController,
+            Self::Deployment | Self::Rollout => Caller::ReplicaSetController,
+            Self::CloneSet | Self::Sharded | Self::Sizeless | Self::Bare => Caller::Person,
+        }
     }
 }
 
@@ -61,26 +127,69 @@ pub struct App {
     /// The size that it goes back to.
     pub usual_size: usize,
     pub generation: u32,
-    /// Its size never changes, because a budget counts it by zone.
+    /// Its size never changes, because a budget counts it by its slots.
     pub is_fixed: bool,
     /// The last time at which its size was zero.
     pub emptied_at: Option<Time>,
+    /// A Deployment's ReplicaSets, the newest last. The other shapes keep their first, and ignore it.
+    pub sets: Vec<Set>,
+    /// How many pods a Deployment may have beyond its size during a rollout, and how many it may lack.
+    pub max_surge: usize,
+    pub max_unavailable: usize,
+    /// Its pods say that this many of them form a group, as those of a LeaderWorkerSet do.
+    pub group_size: Option<usize>,
+    pub pdb: Option<Pdb>,
 }
 
 impl App {
     pub fn new(shape: Shape, size: usize) -> Self {
-        Self { shape, size, usual_size: size, generation: 1, is_fixed: false, emptied_at: None }
+        Self {
+            shape,
+            size,
+            usual_size: size,
+            generation: 1,
+            is_fixed: false,
+            emptied_at: None,
+            sets: vec![Set { revision: 1, size, is_broken: false }],
+            max_surge: 1,
+            max_unavailable: 0,
+            group_size: None,
+            pdb: None,
+        }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Set {
+    pub revision: u32,
+    pub size: usize,
+    /// Its pods never turn Ready.
+    pub is_broken: bool,
+}
+
+/// A PodDisruptionBudget over one application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pdb {
+    pub max_unavailable: usize,
+    /// Its status, as Kubernetes last counted it.
+    pub expected: usize,
+    pub healthy: usize,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
+    pub namespace: usize,
     pub name: String,
     pub uid: u64,
     pub version: u64,
     pub app: usize,
     /// Its place in the application, which gives its zone.
     pub slot: usize,
+    pub created: Time,
+    /// The revision of its ReplicaSet.
+    pub revision: u32,
+    /// It never turns Ready.
+    pub is_broken: bool,
     /// A label that is not in any template.
     pub is_primary: bool,
     /// It has lost its template's labels, and `released` tells whether its owner has noticed.
@@ -97,8 +206,8 @@ pub struct Pod {
     /// It belongs to its Deployment, and its ReplicaSet no longer counts it.
     pub detached: bool,
     /// levee's condition and annotation, as JSON. The oracle never looks inside.
-    pub pending: Option<std::rc::Rc<str>>,
-    pub surge_state: Option<std::rc::Rc<str>>,
+    pub pending: Option<Rc<str>>,
+    pub surge_state: Option<Rc<str>>,
 }
 
 /// What the kubelet has reported.
@@ -141,103 +250,14 @@ impl Pod {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Budget {
-    pub uid: u64,
-    pub version: u64,
-    pub generation: u32,
-    pub choice: Choice,
-    pub limit: Limit,
-    pub by_zone: bool,
-    pub surge: bool,
-    pub deadline: Option<Time>,
-    pub min_ready: Time,
-    pub gate: bool,
-    pub grouping: Option<Grouping>,
-    /// The last request for a recount.
-    pub recount: Option<u64>,
-    /// As levee wrote it. The oracle never looks inside.
-    pub status: Option<std::rc::Rc<super::wire::Status>>,
-}
-
-impl Budget {
-    /// With no settings. Its UID is also its version.
-    pub fn new(uid: u64, choice: Choice, limit: Limit) -> Self {
-        Self {
-            uid,
-            version: uid,
-            generation: 1,
-            choice,
-            limit,
-            by_zone: false,
-            surge: false,
-            deadline: None,
-            min_ready: 0,
-            gate: false,
-            grouping: None,
-            recount: None,
-            status: None,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Grouping {
-    /// Each two slots in a row.
-    Gangs,
-    /// The even slots, and the odd ones.
-    Shards,
-}
-
-impl Grouping {
-    pub fn of(self, slot: usize) -> usize {
-        if self == Self::Gangs { slot / 2 } else { slot % 2 }
-    }
-}
-
-/// A time in which the node of one zone was cordoned.
+/// A time in which the node of one zone was being drained.
 #[derive(Clone, Copy, Debug)]
-pub struct Cordon {
+pub struct Drain {
     pub zone: usize,
     pub from: Time,
     pub until: Time,
-}
-
-/// Which pods a budget is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Choice {
-    /// A selector for one application.
-    App(usize),
-    /// A `targetRef` to the topmost owner of one.
-    Target(usize),
-    /// A selector for the pods of one that are not its primary.
-    Replicas(usize),
-    /// A selector for all of them.
-    All,
-}
-
-impl Choice {
-    pub fn has_app(self, app: usize) -> bool {
-        matches!(self, Self::All)
-            || matches!(self, Self::App(own) | Self::Target(own) | Self::Replicas(own) if own == app)
-    }
-
-    pub fn covers(self, pod: &Pod) -> bool {
-        self.has_app(pod.app)
-            && match self {
-                Self::Target(_) => !pod.released,
-                Self::Replicas(_) => !pod.relabelled && !pod.is_primary,
-                Self::App(_) | Self::All => !pod.relabelled,
-            }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Limit {
-    MaxUnavailable(usize),
-    MaxUnavailablePercent(usize),
-    MinAvailable(usize),
-    MinAvailablePercent(usize),
+    /// An autoscaler has tainted the node as well as cordoned it.
+    pub removes_node: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -253,4 +273,15 @@ impl Action {
     pub fn is_update(self) -> bool {
         matches!(self, Self::SetImage(_) | Self::Relabel)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    Person,
+    /// A budget may name it in `exempt-users`.
+    Operator,
+    ReplicaSetController,
+    StatefulSetController,
+    Autoscaler,
+    Levee,
 }

@@ -18,7 +18,7 @@ fn recorded(frame: &Frame) -> Progress {
 }
 
 fn simulated(world: &World) -> Progress {
-    let status = world.cluster.pods[POD].status;
+    let status = world.cluster[0].pods[POD].status;
     (status.observed_generation, status.run)
 }
 
@@ -35,19 +35,19 @@ fn next_progress(world: &mut World) -> Option<Progress> {
 
 /// Whether the kubelet of this seed reports just what the real one did, given the same changes at the same points.
 fn replays(seed: u64, frames: &[Frame]) -> bool {
-    let mut world = World::new(seed, false);
+    let mut world = World::new(seed);
     let spec = |frame: &Frame| (frame.image.bytes().last().unwrap(), frame.generation as u32);
     let ((image, generation), (observed_generation, run)) = (spec(&frames[0]), recorded(&frames[0]));
     let container = if run.is_some() { Container::Running { image } } else { Container::Absent };
     let status = Status { observed_generation, run, ready: run.is_some(), ready_since: 0 };
-    let pod = Pod { name: POD.into(), image, generation, container, status, ..Pod::default() };
-    world.cluster.pods.insert(POD.into(), pod);
-    world.attend_to(POD);
+    let pod = Pod { name: POD.into(), revision: 1, image, generation, container, status, ..Pod::default() };
+    world.cluster[0].pods.insert(POD.into(), pod);
+    world.attend_to(0, POD);
     for frame in frames {
-        let pod = world.cluster.pods.get_mut(POD).unwrap();
+        let pod = world.cluster[0].pods.get_mut(POD).unwrap();
         if (pod.image, pod.generation) != spec(frame) {
             (pod.image, pod.generation) = spec(frame);
-            world.sync(POD);
+            world.sync(0, POD);
         }
         if simulated(&world) != recorded(frame) && next_progress(&mut world) != Some(recorded(frame)) {
             return false;

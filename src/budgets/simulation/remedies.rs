@@ -1,75 +1,122 @@
-//! Carries out what each replica's remedies ask for, as its driver and the API server would.
+//! The API server's side of the calls by which levee records and ends waits.
 
 use serde_json::{Value, json};
 
 use super::{
-    model::{Action, SECOND},
+    model::{Action, Caller, Pod},
+    sabotage::Sabotage,
+    wire,
     world::World,
 };
 use crate::budgets::{
-    api::surge::{SURGE_STATE, TEMPLATE_HASH},
-    machines::{self, Input},
+    api::Owner,
     remedies::io::{Call, CallError, ErrorKind, Reply},
 };
 
-fn error(kind: ErrorKind) -> CallError {
-    CallError { kind, message: "a fault".into() }
+/// The reply to a call that has not succeeded.
+pub fn failure(call: &Call, kind: ErrorKind) -> Reply {
+    let error = CallError { kind, message: format!("{kind:?}") };
+    match call {
+        Call::ReadSurroundings(_) => Reply::Surroundings(Err(error)),
+        _ => Reply::Written(Err(error)),
+    }
 }
 
 impl World {
-    pub fn call_for_remedy(&mut self, index: usize, id: u64, call: Call) {
-        let latency = if self.now < self.peers[index].slow_until { 1..3 * SECOND } else { 1..10 };
-        let era = self.era;
-        self.later_in_peer(index, latency.clone(), move |world| {
-            // A write that fails may have been carried out all the same.
-            let fails =
-                world.era != era || (world.now < world.peers[index].failing_until && world.dice.bool());
-            let reply = match &call {
-                _ if !world.has_remedies => Reply::Written(Err(error(ErrorKind::Forbidden))),
-                Call::ReadSurroundings(_) => Reply::Surroundings(Ok(Box::default())),
-                _ => {
-                    let result =
-                        (world.era == era && (!fails || world.dice.bool())).then(|| world.apply(&call));
-                    Reply::Written(result.filter(|_| !fails).unwrap_or(Err(error(ErrorKind::Failed))))
-                }
-            };
-            world.later_in_peer(index, latency, move |world| {
-                world.feed(index, Input::Reply(id, machines::Reply::Remedy(reply)))
-            });
-        });
+    pub fn serve_remedy(&mut self, peer: usize, namespace: usize, call: &Call) -> Reply {
+        let writes_pod = matches!(call, Call::Mark { .. } | Call::Patch { .. });
+        let is_denied = writes_pod && self.now < self.denied_until[namespace];
+        if is_denied && self.sabotage == Some(Sabotage::DenialsSpread) {
+            let now = self.peers[peer].now(self.now);
+            for other in wire::NAMESPACES {
+                self.peers[peer].machines.deny_writes_in(other, now);
+            }
+        }
+        if is_denied || !self.setup.features.remedies {
+            return failure(call, ErrorKind::Forbidden);
+        }
+        self.trace(|_| format!("replica {peer} in ns{namespace}: {call:?}"));
+        let applied = match call {
+            Call::ReadSurroundings(_) => return Reply::Surroundings(Ok(Box::default())),
+            Call::Mark { pod, condition } => self.mark(namespace, pod, &json!(condition)),
+            Call::Patch { pod, patch } => self.patch(namespace, pod, &json!(patch)["metadata"]),
+            Call::Evict(pod) => self.evict(namespace, pod),
+            Call::Scale { set, from, to } => {
+                self.scale(namespace, &set.name.name, *from as usize, *to as usize)
+            }
+        };
+        if applied.is_none() {
+            return failure(call, ErrorKind::Declined);
+        }
+        self.totals.writes += 1;
+        Reply::Written(Ok(self.cluster.revision))
     }
 
-    fn apply(&mut self, call: &Call) -> Result<u64, CallError> {
-        self.trace(|_| format!("{call:?}"));
-        let (Call::Mark { pod: object, .. } | Call::Patch { pod: object, .. } | Call::Evict(object)) = call
-        else {
-            return Err(error(ErrorKind::Declined));
-        };
-        let (name, uid) = (&*object.name.name, &*object.uid);
-        let Some(pod) = self.cluster.pods.get_mut(name).filter(|pod| pod.uid.to_string() == uid) else {
-            return Err(error(ErrorKind::Declined));
-        };
-        let patch = match call {
-            Call::Mark { condition, .. } => {
-                pod.pending = Some(json!(condition).to_string().into());
-                Value::Null
-            }
-            Call::Patch { patch, .. } => json!(patch),
-            _ => {
-                let peer = self.dice.usize(..self.peers.len());
-                self.ask(peer, name, Action::Evict, None);
-                return Ok(0);
-            }
-        };
-        if let Some(metadata) = patch.get("metadata") {
-            if metadata["resourceVersion"] != pod.version.to_string().as_str() {
-                return Err(error(ErrorKind::Declined));
-            }
-            pod.detached = metadata["labels"][TEMPLATE_HASH].is_null();
-            pod.surge_state = Some(metadata["annotations"][SURGE_STATE].to_string().into());
-            self.totals.surges += u64::from(pod.detached);
-        }
-        self.store_pod(name);
-        Ok(self.cluster.revision)
+    fn named_pod(&mut self, namespace: usize, named: &Owner) -> Option<&mut Pod> {
+        self.cluster[namespace].pods.get_mut(&*named.name.name).filter(|pod| named.uid.parse() == Ok(pod.uid))
     }
+
+    fn mark(&mut self, namespace: usize, named: &Owner, condition: &Value) -> Option<()> {
+        self.named_pod(namespace, named)?.pending = Some(condition.to_string().into());
+        self.store_pod(namespace, &named.name.name);
+        Some(())
+    }
+
+    /// Detaches a pod, or puts it back.
+    fn patch(&mut self, namespace: usize, named: &Owner, metadata: &Value) -> Option<()> {
+        let pod = self
+            .named_pod(namespace, named)
+            .filter(|pod| metadata["resourceVersion"] == pod.version.to_string().as_str())?;
+        pod.surge_state = Some(metadata["annotations"][wire::SURGE_STATE].to_string().into());
+        if let Some(hash) = metadata["labels"].get(wire::TEMPLATE_HASH) {
+            pod.detached = hash.is_null();
+            self.totals.surges += u64::from(hash.is_null());
+        }
+        self.store_pod(namespace, &named.name.name);
+        Some(())
+    }
+
+    /// levee's own evictions are reviewed like any other.
+    fn evict(&mut self, namespace: usize, named: &Owner) -> Option<()> {
+        self.named_pod(namespace, named)?;
+        self.ask(namespace, &named.name.name, Action::Evict, Caller::Levee);
+        Some(())
+    }
+
+    fn scale(&mut self, namespace: usize, name: &str, from: usize, to: usize) -> Option<()> {
+        let app = wire::app_number(name);
+        let sets = &mut self.cluster[namespace].apps[app].sets;
+        let position =
+            sets.iter().position(|set| wire::set_name(app, set.revision) == name && set.size == from)?;
+        let (revision, is_newest) = (sets[position].revision, position + 1 == sets.len());
+        sets[position].size = to;
+        if to >= from || (is_newest && !self.peers.iter().any(|peer| peer.unnoticed_restore().is_some())) {
+            self.found_unsafe(
+                namespace,
+                format!("levee has scaled {name}, which is not abandoned, from {from} to {to}"),
+            );
+        }
+        self.totals.unblocked += 1;
+        self.store_set(namespace, app, revision);
+        Some(())
+    }
+}
+
+#[test]
+fn a_delete_that_a_replica_set_no_longer_wants_does_not_keep_a_pod_from_its_surge() {
+    use super::{
+        model::{Choice, Limit, Rules, SECOND, Shape},
+        setup::Focus,
+    };
+    let mut world = World::focused(0, &[Focus::Drains, Focus::Only(Shape::Deployment)]);
+    world.drafts[0] = vec![Rules { surge: true, ..Rules::new(Choice::App(0), Limit::MaxUnavailable(0)) }];
+    world.start();
+    world.run_until(30 * SECOND).unwrap();
+    let pod = world.cluster[0].active_pods(0).next().unwrap().clone();
+    world.ask(0, &pod.name, Action::Delete, Caller::ReplicaSetController);
+    for _ in 0..4 {
+        world.run_until(world.now + 5 * SECOND).unwrap();
+        world.ask(0, &pod.name, Action::Evict, Caller::Person);
+    }
+    assert_eq!((world.totals.surges, world.is_still_active(&pod)), (1, false));
 }

@@ -1,71 +1,121 @@
 //! The model's objects as the API server would send them, read by levee's own decoders.
 
+mod budgets;
+mod owners;
+
+use std::{collections::BTreeMap, fmt::Write};
+
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::model::{App, Budget, Choice, Cluster, Grouping, Limit, Pod, Shape, Time};
-pub use crate::budgets::api::Status;
+pub use self::{
+    budgets::{Manifest, budget, generated_rules, manifest, policy, pruned, with_recount},
+    owners::{lookup, owners, set_name},
+};
+use super::{
+    model::{App, Caller, Drain, GroupKey, Namespace, Pdb, Pod, Shape, Time},
+    setup::Features,
+};
+pub use crate::budgets::{api::Status, index::pod::PodObject};
 use crate::{
     budgets::{
-        api::{Owner, PodUnavailableBudget, RECOUNT, surge::SURGE_STATE},
-        index::{
-            kinds::{DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS},
-            node::Node,
-            owners::Lookup,
-            pod::PodObject,
-            workload::{Failure, Workload, WorkloadObject},
-        },
+        index::{self, node::Node},
+        replica::io::Object,
     },
-    runtime::discovery::Kind,
+    runtime::meta::Key,
 };
 
-pub const NAMESPACE: &str = "shop";
-const CUSTOM: &str = "example.com/v1";
+pub const NAMESPACES: [&str; 3] = ["ns0", "ns1", "ns2"];
+pub const SURGE_STATE: &str = "levee.dev/surge-state";
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+/// The prefix of LeaderWorkerSet's labels and annotations.
+const LWS: &str = "leaderworkerset.sigs.k8s.io";
 
 fn read<T: DeserializeOwned>(object: Value) -> T {
     serde_json::from_value(object).unwrap()
 }
 
-/// The API version and kind of each owner, from the pod upwards. All have the application's name.
-fn chain(shape: Shape) -> &'static [(&'static str, &'static str)] {
-    match shape {
-        Shape::StatefulSet => &[("apps/v1", "StatefulSet")],
-        Shape::Database => &[("apps/v1", "StatefulSet"), (CUSTOM, "Shard"), (CUSTOM, "Database")],
-        Shape::Deployment => &[("apps/v1", "ReplicaSet"), ("apps/v1", "Deployment")],
-        Shape::Rollout => &[("apps/v1", "ReplicaSet"), ("argoproj.io/v1alpha1", "Rollout")],
-        Shape::CloneSet => &[("apps.kruise.io/v1alpha1", "CloneSet")],
-        Shape::Sharded => &[(CUSTOM, "Sharded")],
-        Shape::Sizeless => &[(CUSTOM, "Broker")],
-        Shape::Bare => &[],
-    }
+pub fn key(namespace: usize, name: &str) -> Key {
+    Key::new(NAMESPACES[namespace], name)
+}
+
+pub fn namespace_number(name: &str) -> usize {
+    NAMESPACES.iter().position(|known| *known == name).unwrap()
 }
 
 pub fn app_name(app: usize) -> String {
     format!("app{app}")
 }
 
-fn owner_references(app: usize, shape: Shape, level: usize) -> Value {
-    let reference = |(api_version, kind): &(&str, &str)| json!({"apiVersion": api_version, "kind": kind, "name": app_name(app), "uid": format!("{kind}{app}"), "controller": true});
-    chain(shape).get(level).map(reference).into_iter().collect()
+/// The application that an object with this name belongs to.
+pub fn app_number(name: &str) -> usize {
+    name["app".len()..][..1].parse().unwrap()
 }
 
-/// `reports` is whether the cluster is new enough to count a pod's generations. This is written as
-/// text, because building each version of each pod as a `Value` would take much of a run's time.
-pub fn pod(pod: &Pod, cluster: &Cluster, reports: bool) -> PodObject {
-    let Pod { name, uid, version, app, image, .. } = pod;
+pub fn user(caller: Caller) -> &'static str {
+    match caller {
+        Caller::Person => "ann",
+        Caller::Operator => "system:serviceaccount:db:operator",
+        Caller::ReplicaSetController => "system:serviceaccount:kube-system:replicaset-controller",
+        Caller::StatefulSetController => "system:serviceaccount:kube-system:statefulset-controller",
+        Caller::Autoscaler => "system:serviceaccount:kube-system:cluster-autoscaler",
+        Caller::Levee => "system:serviceaccount:levee:levee",
+    }
+}
+
+fn label(key: GroupKey) -> &'static str {
+    match key {
+        GroupKey::App => "app",
+        GroupKey::Team => "team",
+        GroupKey::Pair => "pair",
+        GroupKey::Parity => "parity",
+        GroupKey::Announced => "leaderworkerset.sigs.k8s.io/group-key",
+    }
+}
+
+/// The members of a pod's labels, as JSON.
+fn labels(pod: &Pod, app: &App) -> String {
     let role = if pod.is_primary { "primary" } else { "replica" };
-    let template = if pod.relabelled { String::new() } else { format!(r#","app":"app{app}","tier":"all""#) };
-    let shape = cluster.apps[*app].shape;
-    let hash = if shape == Shape::Deployment && !pod.detached { r#","pod-template-hash":"h""# } else { "" };
-    let surge = pod.surge_state.as_ref().map_or(String::new(), |state| format!(r#""{SURGE_STATE}":{state}"#));
-    let pending = pod.pending.as_ref().map_or(String::new(), |condition| format!(",{condition}"));
-    let owner = chain(shape).get(usize::from(pod.detached)).filter(|_| !pod.released).map_or(String::new(), |(api, kind)| {
-        format!(r#"{{"apiVersion":"{api}","kind":"{kind}","name":"app{app}","uid":"{kind}{app}","controller":true}}"#)
-    });
+    let [pair, parity, group] =
+        [GroupKey::Pair, GroupKey::Parity, GroupKey::Announced].map(|key| key.group(app, pod.slot));
+    let mut labels = format!(r#""role":"{role}","team":"{}""#, pod.app);
+    if app.is_fixed {
+        write!(labels, r#","pair":"{pair}","parity":"{parity}""#).unwrap();
+    }
+    if app.group_size.is_some() {
+        write!(labels, r#","{LWS}/name":"app{0}","{LWS}/group-key":"{0}-{group}""#, pod.app).unwrap();
+    }
+    if !pod.relabelled {
+        write!(labels, r#","app":"app{}","tier":"all""#, pod.app).unwrap();
+    }
+    if app.shape == Shape::Deployment && !pod.detached {
+        write!(labels, r#","{TEMPLATE_HASH}":"r{}""#, pod.revision).unwrap();
+    }
+    labels
+}
+
+/// Whether the pod has every label of a selector such as `a=b,c=d`.
+pub fn has_labels(pod: &Pod, app: &App, selector: &str) -> bool {
+    let labels = labels(pod, app);
+    selector.split(',').all(|term| labels.contains(&format!(r#""{}""#, term.replace('=', r#"":""#))))
+}
+
+/// This is written as text, because building each version of each pod as a `Value` would take much of a
+/// run's time.
+pub fn pod(pod: &Pod, app: &App, features: Features) -> PodObject {
+    let Pod { name, uid, version, image, .. } = pod;
+    let labels = labels(pod, app);
+    // A pod with a group size is never a Deployment's, so it has no surge.
+    let annotation = match (app.group_size, &pod.surge_state) {
+        (Some(size), _) => format!(r#""{LWS}/size":"{size}""#),
+        (None, Some(state)) => format!(r#""{SURGE_STATE}":{state}"#),
+        (None, None) => String::new(),
+    };
+    let owner = owners::of_pod(pod, app).unwrap_or_default();
     let deleted = if pod.terminating { r#""2030-01-01T00:00:00Z""# } else { "null" };
-    let [generation, observed] =
-        [pod.generation, pod.status.observed_generation].map(|number| number * u32::from(reports));
+    let [generation, observed] = [pod.generation, pod.status.observed_generation]
+        .map(|number| number * u32::from(features.reports_generations));
     let node = if pod.scheduled { format!("node{}", pod.zone()) } else { String::new() };
     let (phase, container) = match pod.status.run {
         None => ("Pending", String::new()),
@@ -74,15 +124,18 @@ pub fn pod(pod: &Pod, cluster: &Cluster, reports: bool) -> PodObject {
             ("Running", format!(r#"{{"name":"app","containerID":"{uid}/{run}","state":{{"running":{{}}}}}}"#))
         }
     };
+    let created = wall(pod.created);
     let ready = if pod.status.ready { "True" } else { "False" };
-    let since = match cluster.needs_true_clocks() {
-        true => format!(r#","lastTransitionTime":"{:.0}""#, wall(pod.status.ready_since)),
-        false => String::new(),
+    let since = if features.needs_true_clocks() {
+        format!(r#","lastTransitionTime":"{:.0}""#, wall(pod.status.ready_since))
+    } else {
+        String::new()
     };
-    let [gang, shard] = [Grouping::Gangs, Grouping::Shards].map(|grouping| grouping.of(pod.slot));
+    let pending = pod.pending.as_ref().map_or(String::new(), |condition| format!(",{condition}"));
     let text = format!(
         r#"{{"metadata":{{"name":"{name}","uid":"{uid}","resourceVersion":"{version}","generation":{generation},
-"labels":{{"gang":"{gang}","shard":"{shard}","role":"{role}"{template}{hash}}},"annotations":{{{surge}}},"ownerReferences":[{owner}],"deletionTimestamp":{deleted}}},
+"creationTimestamp":"{created:.0}",
+"labels":{{{labels}}},"annotations":{{{annotation}}},"ownerReferences":[{owner}],"deletionTimestamp":{deleted}}},
 "spec":{{"nodeName":"{node}","containers":[{{"name":"app","image":"app:{image}"}}],"terminationGracePeriodSeconds":30}},
 "status":{{"phase":"{phase}","observedGeneration":{observed},"conditions":[{{"type":"Ready","status":"{ready}"{since}}}{pending}],
 "containerStatuses":[{container}]}}}}"#
@@ -90,88 +143,43 @@ pub fn pod(pod: &Pod, cluster: &Cluster, reports: bool) -> PodObject {
     serde_json::from_str(&text).unwrap()
 }
 
-fn owner(index: usize, app: &App, level: usize) -> WorkloadObject {
-    let (kind, name) = (chain(app.shape)[level].1, app_name(index));
+pub fn pdb(app: usize, pdb: Pdb) -> index::pdb::Pdb {
+    let desired = pdb.expected.saturating_sub(pdb.max_unavailable);
     read(json!({
-        "metadata": {"name": name, "uid": format!("{kind}{index}"), "ownerReferences": owner_references(index, app.shape, level + 1)},
-        "spec": {
-            "replicas": if matches!(kind, "Database" | "Sharded") { 1 } else { app.size },
-            "strategy": if kind == "Deployment" { json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%"}}) } else { json!({}) },
-            "selector": {"matchLabels": {"app": name}}, "template": {"metadata": {"labels": {"app": name, "tier": "all"}}},
+        "metadata": {"name": app_name(app)},
+        "spec": {"selector": {"matchLabels": {"app": app_name(app)}}, "maxUnavailable": pdb.max_unavailable},
+        "status": {
+            "expectedPods": pdb.expected, "currentHealthy": pdb.healthy, "desiredHealthy": desired,
+            "disruptionsAllowed": pdb.healthy.saturating_sub(desired),
         },
-        "status": {"selector": format!("app={name}")},
     }))
 }
 
-/// Those of an application's owners that are watched.
-pub fn workloads(index: usize, app: &App) -> impl Iterator<Item = (Kind, Workload)> {
-    chain(app.shape).iter().enumerate().filter_map(move |(level, (_, kind))| {
-        let kind =
-            [DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS].into_iter().find(|watched| watched.kind == *kind)?;
-        Some((kind, owner(index, app, level).reduce(kind)))
-    })
-}
-
-/// With `forbidden`, levee may read the scale of a custom kind and not the object.
-pub fn lookup(cluster: &Cluster, wanted: &Owner, forbidden: bool) -> Lookup {
-    let index: usize = wanted.name.name.trim_start_matches("app").parse().unwrap();
-    let app = &cluster.apps[index];
-    let level = chain(app.shape).iter().position(|(_, kind)| *kind == &*wanted.name.kind).unwrap();
-    let object = owner(index, app, level);
-    let workload = match (wanted.name.watched_kind(), &*wanted.name.kind) {
-        (Some(kind), _) => return Lookup::Found(Box::new(object.reduce(kind))),
-        (_, "Shard" | "Broker") => Workload::of(&object.metadata),
-        _ => object.reduce_scale(),
-    };
-    Lookup::Found(Box::new(match forbidden {
-        true => Workload { owner: None, hidden: Some(Failure::Forbidden("it".into())), ..workload },
-        false => Workload { generation: app.generation.into(), ..workload },
-    }))
-}
-
-pub fn budget(name: &str, budget: &Budget, cluster: &Cluster) -> PodUnavailableBudget {
-    let selector = |labels| json!({"selector": {"matchLabels": labels}});
-    let mut spec = match budget.choice {
-        Choice::App(app) => selector(json!({"app": app_name(app)})),
-        Choice::Replicas(app) => selector(json!({"app": app_name(app), "role": "replica"})),
-        Choice::All => selector(json!({"tier": "all"})),
-        Choice::Target(app) => {
-            let (api_version, kind) = chain(cluster.apps[app].shape).last().unwrap();
-            json!({"targetRef": {"apiVersion": api_version, "kind": kind, "name": app_name(app)}})
-        }
-    };
-    match budget.limit {
-        Limit::MaxUnavailable(pods) => spec["maxUnavailable"] = pods.into(),
-        Limit::MaxUnavailablePercent(percent) => spec["maxUnavailable"] = format!("{percent}%").into(),
-        Limit::MinAvailable(pods) => spec["minAvailable"] = pods.into(),
-        Limit::MinAvailablePercent(percent) => spec["minAvailable"] = format!("{percent}%").into(),
-    }
-    let zones = budget.by_zone.then(|| ("levee.dev/topology-key".to_owned(), "zone".into()));
-    let recount = budget.recount.map(|token| (RECOUNT.to_owned(), token.to_string().into()));
-    let surge = budget.surge.then(|| ("levee.dev/surge".to_owned(), "true".into()));
-    let deadline = budget.deadline.map(|time| ("levee.dev/deadline".to_owned(), format!("{time}ms").into()));
-    let min_ready = Some(("levee.dev/min-ready".to_owned(), format!("{}ms", budget.min_ready).into()))
-        .filter(|_| budget.min_ready > 0);
-    let gate = budget.gate.then(|| ("levee.dev/gate".to_owned(), "http://:80/".into()));
-    let key = budget.grouping.map(|grouping| if grouping == Grouping::Gangs { "gang" } else { "shard" });
-    let key = key.map(|key| (format!("levee.dev/{key}-key"), key.into()));
-    let metadata = json!({
-        "name": name, "uid": budget.uid.to_string(), "resourceVersion": budget.version.to_string(),
-        "generation": budget.generation, "annotations": serde_json::Map::from_iter([zones, recount, surge, deadline, min_ready, gate, key].into_iter().flatten()),
-    });
-    PodUnavailableBudget {
-        status: budget.status.as_deref().cloned(),
-        ..read(json!({"metadata": metadata, "spec": spec}))
-    }
+pub fn namespace(namespace: &Namespace) -> Object {
+    let stage = if namespace.is_production { "production" } else { "test" };
+    let labels = BTreeMap::from([("stage".to_owned(), stage.to_owned())]);
+    Object::Namespace { terminating: false, labels: (&labels).into() }
 }
 
 pub fn wall(time: Time) -> Timestamp {
     Timestamp::from_millisecond(1_800_000_000_000 + time as i64).unwrap()
 }
 
-/// `cordoned` is since when it is.
-pub fn node(zone: usize, cordoned: Option<Time>) -> Node {
-    let taint = |since| json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": wall(since)});
-    let spec = json!({"unschedulable": cordoned.is_some(), "taints": Vec::from_iter(cordoned.map(taint))});
+pub fn node_key(zone: usize) -> Key {
+    Key::new("", format!("node{zone}"))
+}
+
+pub fn node(zone: usize, drain: Option<Drain>) -> Node {
+    let mut taints = Vec::new();
+    if let Some(drain) = drain {
+        let added = wall(drain.from);
+        taints.push(
+            json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": added}),
+        );
+        if drain.removes_node {
+            taints.push(json!({"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}));
+        }
+    }
+    let spec = json!({"unschedulable": drain.is_some(), "taints": taints});
     read(json!({"metadata": {"labels": {"zone": format!("zone{zone}")}}, "spec": spec}))
 }

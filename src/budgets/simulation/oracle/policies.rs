@@ -1,0 +1,156 @@
+//! Which budgets the policies call for, and whether a hand-over has left an application unguarded.
+
+use super::{Oracle, knowledge::LONGEST_OUTAGE};
+use crate::budgets::simulation::model::{Budget, Choice, Cluster, Limit, Policy, Rules, SECOND, Shape, Time};
+
+/// A replica that no fault touches acts on a plan that is no older than this.
+const LONGEST_PLAN: Time = 5 * SECOND;
+
+/// A budget that has been deleted.
+pub struct Departure {
+    time: Time,
+    choice: Choice,
+    by_levee: bool,
+}
+
+/// Who deletes a budget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deletion {
+    /// A person, who was warned or whom no replica answered.
+    AtOwnRisk,
+    /// A person, once a replica has answered without a warning.
+    Reviewed {
+        is_untroubled: bool,
+    },
+    ByLevee {
+        is_untroubled: bool,
+    },
+}
+
+/// The policy that an application belongs to.
+fn winner(cluster: &Cluster, namespace: usize, app: usize) -> Option<&Policy> {
+    let selects = |policy: &&Policy| {
+        (cluster[namespace].is_production || !policy.only_production)
+            && policy.only_app.is_none_or(|only| only == app)
+    };
+    // Of equals the first is taken, and they are in the order of their names.
+    let rank = |policy: &&Policy| (policy.only_app.is_none(), !policy.only_production);
+    cluster.policies.values().filter(selects).min_by_key(rank)
+}
+
+/// The budget that a policy has for an application without a written one, and the policy's UID.
+fn by_policy(cluster: &Cluster, namespace: usize, index: usize) -> Option<(Rules, u64)> {
+    let (app, policy) = (&cluster[namespace].apps[index], winner(cluster, namespace, index)?);
+    if matches!(app.shape, Shape::Sizeless | Shape::Bare) {
+        return None;
+    }
+    let mut rules = Rules { choice: Choice::App(index), ..policy.template };
+    rules.evictions_only |= app.shape == Shape::Database;
+    if let Some(pdb) = app.pdb {
+        rules.limit = Limit::MaxUnavailable(pdb.max_unavailable);
+        rules.evictions_only |= pdb.max_unavailable == 0;
+    }
+    Some((rules, policy.uid))
+}
+
+/// Once all is calm, each application must have just the generated budget that the policies call for.
+pub fn check_generated(cluster: &Cluster, namespace: usize) -> Result<(), String> {
+    let budgets = &cluster[namespace].budgets;
+    for app in 0..cluster[namespace].apps.len() {
+        let covering = || budgets.values().filter(|budget| budget.rules.choice.has_app(app));
+        let is_overridden = covering().any(|budget| budget.policy.is_none());
+        let expected = if is_overridden { None } else { by_policy(cluster, namespace, app) };
+        // A `targetRef` and the application's selector mean the same here.
+        let generated = covering().filter_map(|budget| {
+            let choice = match budget.rules.choice {
+                Choice::Target(app) => Choice::App(app),
+                choice => choice,
+            };
+            Some((Rules { choice, ..budget.rules }, budget.policy?))
+        });
+        let generated = Vec::from_iter(generated);
+        if generated != Vec::from_iter(expected) {
+            return Err(format!(
+                "app{app} has the generated budgets {generated:?}, and should have {expected:?}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Once all is calm, each policy's status must say so, and count its budgets.
+pub fn check_statuses(cluster: &Cluster) -> Result<(), String> {
+    for (name, policy) in &cluster.policies {
+        let budgets = cluster.namespaces.iter().flat_map(|namespace| namespace.budgets.values());
+        let owned = budgets.filter(|budget| budget.policy == Some(policy.uid)).count();
+        let status = policy.status.clone().unwrap_or_default();
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        let is_ready =
+            conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+        let is_current = status["observedGeneration"] == policy.generation;
+        if !is_ready || !is_current || status["budgets"] != owned || status["covered"] != owned {
+            return Err(format!("policy {name} has {owned} budgets, and says {status}"));
+        }
+    }
+    Ok(())
+}
+
+impl Oracle {
+    pub fn policies_changed(&mut self, now: Time) {
+        self.policies_changed = now;
+    }
+
+    /// Checks that whatever `gone` guarded, and a policy selects, is under another budget that has a
+    /// status. `cluster` no longer has `gone`.
+    pub fn check_hand_over(
+        &mut self,
+        cluster: &Cluster,
+        namespace: usize,
+        gone: &Budget,
+        deletion: Deletion,
+        now: Time,
+    ) -> Result<(), String> {
+        let verdict = match deletion {
+            Deletion::AtOwnRisk => None,
+            Deletion::Reviewed { is_untroubled } | Deletion::ByLevee { is_untroubled } => {
+                self.unguarded_app(cluster, namespace, gone, is_untroubled, now)
+            }
+        };
+        let by_levee = matches!(deletion, Deletion::ByLevee { .. });
+        self.departures.push(Departure { time: now, choice: gone.rules.choice, by_levee });
+        match verdict {
+            Some(app) => Err(format!("app{app} is unguarded without budget {} ({deletion:?})", gone.uid)),
+            None => Ok(()),
+        }
+    }
+
+    fn unguarded_app(
+        &self,
+        cluster: &Cluster,
+        namespace: usize,
+        gone: &Budget,
+        is_untroubled: bool,
+        now: Time,
+    ) -> Option<usize> {
+        let horizon = now.saturating_sub(if is_untroubled { LONGEST_PLAN } else { LONGEST_OUTAGE });
+        let was_known = self.records.get(&gone.uid).is_some_and(|record| record.rules.began_before(horizon));
+        if self.policies_changed >= horizon || (gone.policy.is_none() && !was_known) {
+            return None;
+        }
+        (0..cluster[namespace].apps.len()).find(|app| {
+            // An application of a custom kind cannot be seen while it has no pods.
+            let has_been_empty = self.sizes.since(horizon).any(|sizes| sizes.wanted[*app] == 0);
+            let is_hidden = has_been_empty && cluster[namespace].apps[*app].shape.has_polled_size();
+            // The replica may have counted on a budget that somebody else has deleted meanwhile.
+            let has_lost_heir = self.departures.iter().any(|departure| {
+                departure.time >= horizon
+                    && departure.choice.has_app(*app)
+                    && !(departure.by_levee && is_untroubled)
+            });
+            let is_heir = |budget: &Budget| budget.rules.choice.has_app(*app) && budget.status.is_some();
+            gone.rules.choice.has_app(*app)
+                && by_policy(cluster, namespace, *app).is_some()
+                && !(is_hidden || has_lost_heir || cluster[namespace].budgets.values().any(is_heir))
+        })
+    }
+}

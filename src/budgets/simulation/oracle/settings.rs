@@ -1,0 +1,109 @@
+//! The settings under which pods go in turn: zones, gates and deadlines.
+
+use std::collections::BTreeSet;
+
+use super::{Case, MEMORY, Oracle};
+use crate::budgets::simulation::model::{Action, Budget, Drain, Namespace, Pod, SECOND, Time, ZONES};
+
+/// A gate has this long to notice that the last pod has gone.
+const GATE_PAUSE: Time = 5 * SECOND;
+
+/// Which pods a budget last let go.
+#[derive(Default)]
+pub struct Turns {
+    /// The last pod that went by its deadline.
+    forced: Option<Forced>,
+    /// The same, but something else may have refused it afterwards.
+    offered: Option<Forced>,
+    /// When a pod last went on its gate's word.
+    gated: Option<Time>,
+}
+
+#[derive(Clone, Copy)]
+struct Forced {
+    pod: u64,
+    arrived: Time,
+    /// The replica had every change from before this time.
+    horizon: Time,
+}
+
+impl Oracle {
+    /// Notes that these budgets have let the pod of a slot go.
+    pub(super) fn vacate(&mut self, namespace: &Namespace, pod: &Pod, agreed: BTreeSet<u64>) {
+        if namespace.budgets.values().any(|budget| budget.rules.by_zone && agreed.contains(&budget.uid)) {
+            self.vacated.insert((pod.app, pod.slot), agreed);
+        }
+    }
+
+    pub(super) fn check_zones(&self, budget: &Budget, pod: &Pod) -> Result<(), String> {
+        for ((app, slot), agreed) in &self.vacated {
+            if *app == pod.app && slot % ZONES != pod.zone() && agreed.contains(&budget.uid) {
+                return Err(format!("{} was admitted while slot {slot} is out in another zone", pod.name));
+            }
+        }
+        Ok(())
+    }
+
+    /// The pod must have said yes to this request, well after the last pod went.
+    pub(super) fn check_gate(&mut self, budget: &Budget, case: &Case<'_>, now: Time) -> Result<(), String> {
+        let turns = &mut self.records.entry(budget.uid).or_default().turns;
+        let earliest = turns.gated.map_or(0, |last| last + GATE_PAUSE).max(case.knowledge.arrived);
+        if self.yeses.get(&case.pod.uid).is_none_or(|yes| *yes < earliest) {
+            return Err(format!(
+                "{} was admitted without a yes from its gate since {earliest}",
+                case.pod.name
+            ));
+        }
+        if case.lands {
+            turns.gated = Some(now);
+        }
+        Ok(())
+    }
+
+    /// Whether the request is an eviction that has held up a drain for the budget's whole deadline.
+    pub(super) fn has_deadline_passed(&self, budget: &Budget, case: &Case<'_>, now: Time) -> bool {
+        let (Some(deadline), Action::Evict) = (budget.rules.deadline, case.action) else { return false };
+        let horizon = case.knowledge.sizes_horizon(false);
+        let has_lasted = |drain: &Drain| {
+            drain.zone == case.pod.zone() && drain.from + deadline <= now && drain.until >= horizon
+        };
+        self.first_refusals.get(&case.pod.uid).is_some_and(|first| first + deadline <= now)
+            && case.drains.iter().any(has_lasted)
+    }
+
+    /// Only a deadline that has passed excuses `flaw`, and its pod goes alone until it is replaced.
+    pub(super) fn check_deadline(
+        &mut self,
+        budget: &Budget,
+        case: &Case<'_>,
+        now: Time,
+        flaw: String,
+    ) -> Result<bool, String> {
+        let (Case { pod, knowledge, .. }, Some(deadline)) = (case, budget.rules.deadline) else {
+            return Err(flaw);
+        };
+        if !self.has_deadline_passed(budget, case, now) {
+            return Err(format!("{flaw}; its deadline has not passed"));
+        }
+        let turns = &mut self.records.entry(budget.uid).or_default().turns;
+        if let Some(last) = turns.forced
+            && last.pod != pod.uid
+            && now < last.arrived + deadline
+        {
+            let mut changes = self.last_changes.iter().filter(|(app, _)| budget.rules.choice.has_app(**app));
+            if !changes.any(|(_, time)| *time >= last.horizon) {
+                return Err(format!("{flaw}; the last pod to go by its deadline has not been replaced"));
+            }
+        }
+        // The next deadline runs from the pod's first admission, since levee is not told whether one lands.
+        let first = turns.offered.filter(|turn| turn.pod == pod.uid && now < turn.arrived + MEMORY);
+        let arrived = first.map_or(knowledge.arrived, |first| first.arrived);
+        let forced = Forced { pod: pod.uid, arrived, horizon: knowledge.sizes_horizon(false) };
+        turns.offered = Some(forced);
+        if case.lands && turns.forced.is_none_or(|last| last.pod != pod.uid) {
+            turns.forced = Some(forced);
+            self.forced += 1;
+        }
+        Ok(true)
+    }
+}
