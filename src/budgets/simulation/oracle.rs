@@ -19,7 +19,7 @@ pub use self::{
     knowledge::{Knowledge, LONGEST_LAG, Path},
     sizes::{group_sizes, total},
 };
-use super::model::{Action, Budget, Caller, Choice, Drain, Namespace, Pod, Rules, SECOND, Time};
+use super::model::{Action, Budget, Caller, Choice, Drain, MAX_APPS, Namespace, Pod, Rules, SECOND, Time};
 
 /// A change that has shown for this long excuses nothing, so it is forgotten.
 const MEMORY: Time = 80 * SECOND;
@@ -43,6 +43,8 @@ pub struct Oracle {
     last_changes: BTreeMap<usize, Time>,
     /// By application, since when it has had all its pods, Ready or not.
     complete_since: BTreeMap<usize, Time>,
+    /// By application, whether it has a pod besides its primary.
+    has_replicas: [Timeline<bool>; MAX_APPS],
     /// The budgets that have been deleted.
     departures: Vec<policies::Departure>,
     /// When a policy was last created, changed or deleted.
@@ -158,6 +160,10 @@ impl Oracle {
             let last = self.last_changes.entry(pod.app).or_default();
             *last = (*last).max(pod.status.ready_since).max(pod.labelled_at).max(emptied);
         }
+        for app in 0..namespace.apps.len() {
+            self.has_replicas[app]
+                .set(now, namespace.active_pods(app).any(|pod| !pod.is_primary && !pod.relabelled));
+        }
         for loss in self.losses.iter_mut().filter(|loss| loss.shown.is_none()) {
             if !namespace.active_pods(loss.pod.app).any(|pod| pod.uid == loss.pod.uid) {
                 loss.shown = Some(now);
@@ -251,6 +257,9 @@ impl Oracle {
             });
         }
         self.observe(namespace, now);
+        for record in self.records.values_mut() {
+            record.learning.restored();
+        }
     }
 
     fn is_safe(&self, namespace: &Namespace, pod: &Pod) -> bool {
@@ -360,7 +369,9 @@ impl Oracle {
         // A pod that has only just turned Ready needed no room, unless another has counted on it.
         let last_admission = self.records[&budget.uid].last_admission;
         if since < knowledge.arrived || last_admission.is_some_and(|time| time > since) {
-            verdict = self.check_count(namespace, budget, case, now);
+            if !self.records[&budget.uid].learning.may_confuse_groups(namespace, rules) {
+                verdict = self.check_count(namespace, budget, case, now);
+            }
             self.records.entry(budget.uid).or_default().last_admission = Some(now);
         }
         if verdict.is_ok() && rules.by_zone && since < knowledge.arrived {

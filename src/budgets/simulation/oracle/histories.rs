@@ -478,6 +478,20 @@ fn the_next_deadline_runs_from_a_pods_first_admission() {
     }
 }
 
+fn under_a_policy(namespace: Namespace) -> Cluster {
+    let template = whole_app(ONE_MAY_GO);
+    let policy = Policy {
+        uid: 9,
+        version: 0,
+        generation: 1,
+        only_production: false,
+        only_app: None,
+        template,
+        status: None,
+    };
+    Cluster { namespaces: vec![namespace], policies: [("default".to_owned(), policy)].into(), revision: 0 }
+}
+
 #[test]
 fn a_hand_over_may_leave_a_gap_only_for_what_the_replica_cannot_know() {
     let (reviewed, troubled) =
@@ -500,21 +514,7 @@ fn a_hand_over_may_leave_a_gap_only_for_what_the_replica_cannot_know() {
     for (event, deletion, age, is_accepted) in cases {
         let rules = whole_app(ONE_MAY_GO);
         let mut history = History::of(Shape::CloneSet, Some(rules).filter(|_| event != "budget written"));
-        let policy = Policy {
-            uid: 9,
-            version: 0,
-            generation: 1,
-            only_production: false,
-            only_app: None,
-            template: rules,
-            status: None,
-        };
-        let policies = [("default".to_owned(), policy)].into();
-        let cluster = Cluster {
-            namespaces: vec![Namespace { budgets: [].into(), ..history.namespace.clone() }],
-            policies,
-            revision: 0,
-        };
+        let cluster = under_a_policy(Namespace { budgets: [].into(), ..history.namespace.clone() });
         match event {
             "policy edited" => history.oracle.policies_changed(T),
             "heir deleted" => history
@@ -523,12 +523,47 @@ fn a_hand_over_may_leave_a_gap_only_for_what_the_replica_cannot_know() {
                 .unwrap(),
             "budget written" => history.write(T, 1, rules),
             "emptied" => {
-                history.change(T - 1, |namespace| namespace.apps[0].size = 0);
-                history.change(T, |namespace| namespace.apps[0].size = 4);
+                history.change(T - 1, |namespace| namespace.pods.clear());
+                history.change(T, |namespace| namespace.pods.extend([serving(0, 0)]));
             }
             _ => {}
         }
         let verdict = history.oracle.check_hand_over(&cluster, 0, &Budget::new(1, rules), deletion, T + age);
         assert_eq!(verdict.is_ok(), is_accepted, "{event} {deletion:?} {age}");
+    }
+}
+
+#[test]
+fn remembered_groups_may_be_confused_only_if_one_has_shrunk_before_all_were_seen_complete() {
+    let cases = [
+        (GroupKey::Team, false, true, true),
+        (GroupKey::Team, true, true, false),
+        (GroupKey::Team, false, false, false),
+        (GroupKey::App, false, true, false),
+    ];
+    for (key, were_seen, shrinks, is_accepted) in cases {
+        let mut history = History::new(Rules {
+            grouping: Some(Grouping::Shards(key)),
+            ..Rules::new(Choice::All, ONE_MAY_GO)
+        });
+        for time in [T, T + 3 * SECOND] {
+            history.oracle.let_sizes_be_learnt(&history.namespace, were_seen, false, time);
+        }
+        history.change(T + 4 * SECOND, |namespace| {
+            namespace.pods.remove("3");
+            namespace.apps[1].size -= usize::from(shrinks);
+        });
+        assert_eq!(history.evicts("0", told(T + 5 * SECOND)), is_accepted, "{key:?} {were_seen} {shrinks}");
+    }
+}
+
+#[test]
+fn a_budget_by_role_overrides_a_policy_only_if_it_covers_a_pod() {
+    for (pods, needs_generated) in [(1, true), (2, false)] {
+        let mut namespace = History::new(Rules::new(Choice::Replicas(0), ONE_MAY_GO)).namespace;
+        namespace.apps.truncate(1);
+        namespace.pods.retain(|_, pod| pod.uid < pods);
+        namespace.pods.get_mut("0").unwrap().is_primary = true;
+        assert_eq!(super::policies::check_generated(&under_a_policy(namespace), 0).is_err(), needs_generated);
     }
 }

@@ -58,7 +58,10 @@ pub fn check_generated(cluster: &Cluster, namespace: usize) -> Result<(), String
     let budgets = &cluster[namespace].budgets;
     for app in 0..cluster[namespace].apps.len() {
         let covering = || budgets.values().filter(|budget| budget.rules.choice.has_app(app));
-        let is_overridden = covering().any(|budget| budget.policy.is_none());
+        // A budget by role does not cover an application whose only pod is its primary.
+        let covers_a_pod =
+            |budget: &Budget| cluster[namespace].active_pods(app).any(|pod| budget.rules.choice.covers(pod));
+        let is_overridden = covering().any(|budget| budget.policy.is_none() && covers_a_pod(budget));
         let expected = if is_overridden { None } else { by_policy(cluster, namespace, app) };
         // A `targetRef` and the application's selector mean the same here.
         let generated = covering().filter_map(|budget| {
@@ -138,9 +141,14 @@ impl Oracle {
             return None;
         }
         (0..cluster[namespace].apps.len()).find(|app| {
-            // An application of a custom kind cannot be seen while it has no pods.
-            let has_been_empty = self.sizes.since(horizon).any(|sizes| sizes.wanted[*app] == 0);
-            let is_hidden = has_been_empty && cluster[namespace].apps[*app].shape.has_polled_size();
+            // Without a template to go by, a budget is seen to cover an application only through its pods.
+            let has_template = matches!(
+                cluster[namespace].apps[*app].shape,
+                Shape::StatefulSet | Shape::Database | Shape::Deployment
+            );
+            let needs_pods =
+                !has_template || matches!(gone.rules.choice, Choice::Replicas(_) | Choice::Even(_));
+            let is_hidden = needs_pods && self.has_replicas[*app].since(horizon).any(|has| !has);
             // The replica may have counted on a budget that somebody else has deleted meanwhile.
             let has_lost_heir = self.departures.iter().any(|departure| {
                 departure.time >= horizon

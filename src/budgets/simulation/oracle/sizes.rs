@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Case, Oracle, PodId};
+use super::{Case, Oracle, PodId, Record};
 use crate::budgets::simulation::model::{Budget, Choice, GroupKey, MAX_APPS, Namespace, Rules, SECOND, Time};
 
 /// A leader that no fault touches has counted a change after this time.
@@ -86,21 +86,62 @@ pub struct Learning {
     seen: Option<Time>,
     /// From when the budget has to keep to those sizes.
     known: Option<Time>,
+    /// Since the leader last had all the pods before its eyes, a group may have become larger than it has
+    /// been seen to be, and one may have become smaller.
+    has_grown: bool,
+    has_shrunk: bool,
 }
 
 impl Learning {
     pub fn observe(&mut self, generation: u32, now: Time) {
         if self.generation != generation {
-            *self = Self { generation, began: now, seen: None, known: None };
+            *self = Self {
+                generation,
+                began: now,
+                has_grown: true,
+                has_shrunk: self.has_shrunk,
+                ..Self::default()
+            };
         }
     }
+
+    /// The restored status may have sizes that were about to fall.
+    pub fn restored(&mut self) {
+        self.has_shrunk = true;
+    }
+
+    /// A pod that is missing from a group that levee has never seen complete can be taken for one that
+    /// another workload's group has lost by a scale-down. No template tells them apart.
+    pub fn may_confuse_groups(&self, namespace: &Namespace, rules: &Rules) -> bool {
+        self.has_grown
+            && self.has_shrunk
+            && remembers_groups(rules)
+            && rules.choice == Choice::All
+            && namespace.apps.len() > 1
+    }
+}
+
+fn remembers_groups(rules: &Rules) -> bool {
+    rules.grouping.is_some_and(|grouping| grouping.key() == GroupKey::Team)
 }
 
 impl Oracle {
     pub(super) fn observe_sizes(&mut self, namespace: &Namespace, now: Time) {
-        self.sizes.set(now, Sizes::of(namespace));
-        for (index, app) in namespace.apps.iter().enumerate().filter(|(_, app)| !app.shape.states_size()) {
-            if namespace.active_pods(index).filter(|pod| !pod.relabelled).count() >= app.size {
+        let sizes = Sizes::of(namespace);
+        let before = self.sizes.since(Time::MAX).next().copied().unwrap_or(sizes);
+        self.sizes.set(now, sizes);
+        for (old, new) in before.wanted.into_iter().zip(sizes.wanted).filter(|(old, new)| old != new) {
+            for Record { learning, rules, .. } in self.records.values_mut() {
+                learning.has_grown |= new > old;
+                learning.has_shrunk |= new < old;
+                if rules.since(Time::MAX).any(remembers_groups) {
+                    learning.seen = None;
+                }
+            }
+        }
+        for (index, app) in namespace.apps.iter().enumerate() {
+            let pods = namespace.active_pods(index).filter(|pod| !pod.relabelled).count();
+            if pods >= app.size && app.sets.len() == 1 {
                 self.complete_since.entry(index).or_insert(now);
             } else {
                 self.complete_since.remove(&index);
@@ -122,7 +163,8 @@ impl Oracle {
             let is_complete = namespace.apps.iter().enumerate().all(|(index, app)| {
                 let is_shown =
                     self.complete_since.get(&index).is_some_and(|since| since + TIME_TO_SEE <= now);
-                is_shown || app.shape.states_size() || !choice.has_app(index)
+                let is_stated = app.shape.states_size() && !remembers_groups(&budget.rules);
+                is_shown || is_stated || !choice.has_app(index)
             });
             // A total tells a size only if it is that of one whole application.
             let can_be_stored = !prunes || matches!(choice, Choice::App(_) | Choice::Target(_));
@@ -130,7 +172,10 @@ impl Oracle {
             match learning.seen {
                 _ if !has_steady_leader || !can_be_stored => learning.seen = None,
                 None if is_complete && learning.began + TIME_TO_STORE <= now => learning.seen = Some(now),
-                Some(seen) if seen + TIME_TO_STORE <= now => learning.known = learning.known.or(Some(now)),
+                Some(seen) if seen + TIME_TO_STORE <= now => {
+                    learning.known = learning.known.or(Some(now));
+                    (learning.has_grown, learning.has_shrunk) = (false, false);
+                }
                 _ => {}
             }
         }
@@ -140,6 +185,7 @@ impl Oracle {
     pub fn recounted(&mut self, budget: u64, now: Time) {
         let learning = &mut self.records.entry(budget).or_default().learning;
         (learning.began, learning.seen, learning.known) = (now, None, None);
+        learning.has_grown = true;
     }
 
     /// The time from which the replica may not have been told of the sizes that these rules count by.
