@@ -13,6 +13,7 @@
 
 mod assignment;
 mod handovers;
+mod heirs;
 pub mod io;
 mod outbox;
 mod pass;

@@ -16,8 +16,8 @@ use crate::runtime::{crd::Crd, discovery::Kind, meta::Meta};
 pub const POLICIES: Kind =
     Kind { group: "levee.dev", versions: &["v1alpha1"], kind: "BudgetPolicy", plural: "budgetpolicies" };
 
-/// On a budget that was made to replace a written one which still exists: until when the leader
-/// must leave it there. It is no setting, so it is not under `levee.dev/`.
+/// On a budget that was made to replace a written one which still exists, so that the leader
+/// leaves it there for a while. The time is by its maker's clock. It is no setting, so it is not under `levee.dev/`.
 pub const KEEP_UNTIL: &str = "status.levee.dev/keep-until";
 
 /// The fields of a budget's spec that differ from one workload to the next.

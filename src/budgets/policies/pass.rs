@@ -48,7 +48,7 @@ impl Pass {
     }
 
     pub fn set_plan(&mut self, mut plan: Plan) {
-        self.may_be_unfinished = !plan.steps.is_empty() || plan.depends_on_time;
+        self.may_be_unfinished = !plan.steps.is_empty() || !plan.heirs.is_empty();
         self.steps = std::mem::take(&mut plan.steps).into();
         self.plan = plan;
     }

@@ -4,7 +4,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
 };
 
 use k8s_openapi::jiff::Timestamp;
@@ -12,6 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::{
     Policy, Problem, Snapshot, Tally,
     assignment::{Assignment, Decision, Fate},
+    heirs::KEEP,
     snapshot::{Author, Existing},
     wanted::Wanted,
 };
@@ -23,9 +23,6 @@ use crate::budgets::{
     },
     replica::io::WriteError,
 };
-
-/// How long a budget that was made ahead of a written one's deletion waits for that to happen.
-const KEEP: Duration = Duration::from_secs(30);
 
 /// A write to an existing budget is conditional on the version that the plan saw.
 #[derive(Clone, Debug)]
@@ -39,7 +36,7 @@ impl Step {
     fn write(wanted: &Wanted<'_>, existing: Option<&Existing>, keep_until: Option<Timestamp>) -> Self {
         let mut metadata = wanted.metadata(existing);
         if let Some(time) = keep_until {
-            Arc::make_mut(&mut metadata.annotations).insert(KEEP_UNTIL.to_owned(), format!("{time:.0}"));
+            Arc::make_mut(&mut metadata.annotations).insert(KEEP_UNTIL.to_owned(), time.to_string());
         }
         let budget = Box::new((metadata, wanted.spec.clone()));
         if existing.is_some() { Self::Replace(budget) } else { Self::Create(budget) }
@@ -81,12 +78,12 @@ pub struct Plan {
     pub tallies: BTreeMap<String, Tally>,
     /// The UIDs of policies that own budgets and seem to be gone. A cache is not enough to act on that.
     pub presumed_deleted: BTreeSet<String>,
-    /// A later plan may differ though nothing changes.
-    pub depends_on_time: bool,
+    /// Budgets that were made ahead of a written one's deletion, which has not happened yet.
+    pub heirs: Vec<Arc<Metadata>>,
 }
 
 impl Plan {
-    pub fn new(snapshot: &Snapshot, policies: &[Policy], now: Timestamp) -> Self {
+    pub fn new(snapshot: &Snapshot, policies: &[Policy]) -> Self {
         let (assignment, mut plan) = (Assignment::new(snapshot, policies), Self::default());
         for wanted in assignment.wanted.values() {
             plan.provide(wanted, &assignment);
@@ -98,10 +95,8 @@ impl Plan {
                 Author::DeletedPolicy(uid) => _ = plan.presumed_deleted.insert(uid.to_owned()),
             }
             if assignment.is_spare(budget) {
-                let until = budget.metadata.annotations.get(KEEP_UNTIL).and_then(|time| time.parse().ok());
-                // Anyone can write the annotation, so a time that levee would not choose does not count.
-                if until.is_some_and(|until: Timestamp| now < until && until < now + KEEP * 2) {
-                    plan.depends_on_time = true;
+                if budget.metadata.annotations.contains_key(KEEP_UNTIL) {
+                    plan.heirs.push(budget.metadata.clone());
                 } else {
                     plan.steps.push(Step::Delete(budget.metadata.clone()));
                 }

@@ -53,7 +53,7 @@ impl Job {
         let Self { snapshot, policies, goal, now } = *self;
         match goal {
             Goal::Namespace => {
-                let mut plan = Plan::new(&snapshot, &policies, now);
+                let mut plan = Plan::new(&snapshot, &policies);
                 plan.steps.truncate(STEPS_PER_PLAN);
                 Planned::Plan(plan)
             }

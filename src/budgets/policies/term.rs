@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     Policy, Step, Tally,
+    heirs::Heirs,
     io::{Call, Effect, Report},
     outbox::{Outbox, PassId, Purpose, Requester, Timer},
     pass::Pass,
@@ -34,6 +35,7 @@ pub struct Term {
     passes: BTreeMap<String, Pass>,
     /// By namespace, how many passes in a row have failed.
     failures: BTreeMap<String, u32>,
+    heirs: Heirs,
     progress: Progress,
     /// The names of the policies whose status is being written.
     writing: BTreeSet<String>,
@@ -58,6 +60,7 @@ impl Term {
             throttle: Throttle::new(PASSES_AT_ONCE),
             passes: BTreeMap::new(),
             failures: BTreeMap::new(),
+            heirs: Heirs::default(),
             progress: Progress::default(),
             writing: BTreeSet::new(),
             status_failures: BTreeMap::new(),
@@ -120,8 +123,8 @@ impl Term {
     }
 
     pub fn on_planned(&mut self, id: &PassId, finished: Finished, out: &mut Outbox) {
-        let Some(pass) = self.pass(id) else { return };
-        let plan = match finished {
+        let Some(pass) = self.passes.get_mut(&id.namespace).filter(|pass| pass.id == *id) else { return };
+        let mut plan = match finished {
             Finished::Plan(plan) => plan,
             Finished::NothingToDo => Plan::default(),
             Finished::CatchingUp => return self.give_up(id, None, out),
@@ -129,6 +132,7 @@ impl Term {
                 return self.give_up(id, Some("planning has failed".to_owned()), out);
             }
         };
+        self.heirs.expire(&id.namespace, &mut plan, out.now.steady);
         pass.set_plan(plan);
         // A cache is not enough to take a policy for gone, and its budgets with it.
         if pass.plan.presumed_deleted.is_empty() {

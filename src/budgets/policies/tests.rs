@@ -162,7 +162,7 @@ impl Cluster {
     }
 
     fn plan(&self) -> Plan {
-        self.snapshot().map(|snapshot| Plan::new(&snapshot, &self.policies, NOON)).unwrap_or_default()
+        self.snapshot().map(|snapshot| Plan::new(&snapshot, &self.policies)).unwrap_or_default()
     }
 
     fn take(&mut self, step: &Step) {

@@ -52,13 +52,11 @@ pub struct Peer {
     troubled_until: Time,
 }
 
-/// A budget that is made for a hand-over says by the wall clock that it is to be kept for 30 s. So with
-/// policies, no two clocks are more than 20 s apart.
 fn skew(dice: &mut Rng, features: Features) -> i64 {
     if !dice.bool() || features.needs_true_clocks() {
         return 0;
     }
-    dice.i64(-60..60) / if features.policies { 6 } else { 1 }
+    dice.i64(-60..60)
 }
 
 impl Peer {

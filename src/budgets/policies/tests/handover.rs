@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    super::{plan::Handover, status::Problem},
+    super::{heirs::Heirs, plan::Handover, status::Problem},
     *,
 };
 use crate::budgets::{api::settings::Target, index::kinds::STATEFUL_SETS};
@@ -115,8 +115,18 @@ fn an_heir_outlasts_the_wait_for_a_written_budgets_deletion() {
     assert_eq!(Vec::from_iter(handover.successors), [cluster.name_of("db-statefulset")]);
     assert_eq!(cluster.settle(), ["db", "db-statefulset", "unrelated-deployment"]);
 
-    let later = Plan::new(&cluster.snapshot().unwrap(), &cluster.policies, NOON + Duration::from_secs(31));
-    assert!(matches!(later.steps[..], [Step::Delete(_)]), "the deletion never came: {later:?}");
+    let mut heirs = Heirs::default();
+    let mut deletes_at = |cluster: &Cluster, seconds| {
+        let mut plan = cluster.plan();
+        heirs.expire("shop", &mut plan, Duration::from_secs(seconds));
+        matches!(plan.steps[..], [Step::Delete(_)])
+    };
+    assert_eq!([100, 129, 130].map(|seconds| deletes_at(&cluster, seconds)), [false, false, true]);
+    // Another attempt, through a replica whose clock is an hour behind.
+    let earlier = NOON - Duration::from_secs(3600);
+    let again = Handover::new(cluster.snapshot().unwrap(), &cluster.policies, "db", None, earlier);
+    again.steps.iter().for_each(|step| cluster.take(step));
+    assert_eq!([131, 160, 161].map(|seconds| deletes_at(&cluster, seconds)), [false, false, true]);
     cluster.delete("db");
     assert_eq!(cluster.step(), ["replace db-statefulset"]);
     assert_eq!(cluster.step(), NOTHING);

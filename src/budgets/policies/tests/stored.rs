@@ -18,7 +18,7 @@ fn the_budgets_that_a_policy_of_644746a_made_need_no_write() {
     let steps = |namespace: &mut Namespace| {
         let view = View::complete(Now { wall: recording.time, ..Now::default() }, None);
         let snapshot = Copier::default().advance(namespace, &view, usize::MAX).unwrap();
-        Plan::new(&snapshot, &policies, recording.time).steps.len()
+        Plan::new(&snapshot, &policies).steps.len()
     };
     assert_eq!(steps(&mut namespace), 0);
     let first = namespace.budgets().next().unwrap().name().to_owned();
