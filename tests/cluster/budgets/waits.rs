@@ -1,10 +1,8 @@
 //! The condition `levee.dev/DisruptionPending`, and the waking of refused controllers.
 
-use std::time::Duration;
-
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use levee_sandbox::{kubelet, until_within};
+use levee_sandbox::{kubelet, until};
 use serde_json::json;
 
 use super::world::*;
@@ -69,17 +67,17 @@ pub async fn put_to_sleep(app: &Space) {
     app.roll("StatefulSet", "db", "app:2").await;
     app.pending("db-1", "True", "DELETE").await;
     // Each change makes it try, and each refusal doubles its backoff from 5 ms.
-    for poke in 0..18 {
-        let refusals = async || {
-            let events = app.api("v1", "Event").list(&Default::default()).await.unwrap().items;
-            let failed = events.iter().filter(|event| event.data["reason"] == "FailedDelete");
-            failed.map(|event| event.data["count"].as_u64().unwrap()).sum::<u64>()
-        };
+    // An Event can be lost, and only a later one makes up the count, so the changes go on until it is reached.
+    let mut poke = 0;
+    until("the controller to have tried 18 times", async || {
+        poke += 1;
         app.annotate("db-0", "poke", Some(&poke.to_string())).await;
-        until_within(Duration::from_secs(30), "the controller to try", async || Ok(refusals().await > poke))
-            .await
-            .unwrap();
-    }
+        let events = app.api("v1", "Event").list(&Default::default()).await?.items;
+        let failed = events.iter().filter(|event| event.data["reason"] == "FailedDelete");
+        Ok(failed.map(|event| event.data["count"].as_u64().unwrap()).sum::<u64>() >= 18)
+    })
+    .await
+    .unwrap();
 }
 
 #[tokio::test]
