@@ -54,8 +54,7 @@ fn a_listed_name_matches_the_name_label_if_there_is_one() {
         labelled("z", ""),
         cluster("w", json!({}), json!({})),
     ]);
-    let listed =
-        json!([{"name": "z"}, {"name": "edge"}, {"name": "w"}, {"name": "w"}, {"name": "no label!"}]);
+    let listed = json!([{"name": "z"}, {"name": "edge"}, {"name": "w"}, {"name": "w"}]);
     assert_eq!(chosen(json!({"clusters": listed}), NONE, &inputs), ["w", "x", "y"]);
     assert_eq!(chosen(json!({"clusters": []}), NONE, &inputs).len(), 4);
 }

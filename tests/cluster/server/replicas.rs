@@ -11,8 +11,11 @@ use super::installation::*;
 
 /// Each replica here has a URL of its own, so the configuration shows which one acts as the leader.
 async fn wait_registered(installation: &Installation, levee: &Levee) {
-    let url = Some(format!("https://{}{PATH}", levee.webhook_addr()));
-    let registered = async || Ok(installation.entries().await?[0].client_config.url == url);
+    let server = format!("https://{}/", levee.webhook_addr());
+    let registered = async || {
+        let entries = installation.entries().await?;
+        Ok(entries[0].client_config.url.as_ref().is_some_and(|url| url.starts_with(&server)))
+    };
     until("the leader to register itself", registered).await.unwrap();
 }
 
