@@ -13,6 +13,7 @@ mod balancer;
 mod builder;
 pub mod capi;
 mod control_plane;
+pub mod drainer;
 pub mod fixtures;
 mod host;
 pub mod http;
@@ -28,6 +29,7 @@ pub mod proxy;
 mod sandbox;
 mod snapshot;
 pub mod tools;
+pub mod volumes;
 mod wait;
 mod watchdog;
 
