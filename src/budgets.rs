@@ -56,12 +56,14 @@ const INVOLUNTARY_USERS: [&str; 7] = [
     "system:serviceaccount:kube-system:job-controller",
 ];
 
-/// The accounts under which Karpenter and cluster-autoscaler are usually installed.
-const AUTOSCALERS: [&str; 4] = [
+/// The usual accounts of Karpenter and cluster-autoscaler, and those that end a stuck upgrade of EKS or OpenShift.
+const AUTOSCALERS: [&str; 6] = [
     "system:serviceaccount:kube-system:karpenter",
     "system:serviceaccount:karpenter:karpenter",
     "system:serviceaccount:kube-system:cluster-autoscaler",
     "system:cluster-autoscaler",
+    "eks:node-manager",
+    "system:serviceaccount:openshift-managed-upgrade-operator:managed-upgrade-operator",
 ];
 
 /// The most objects of a namespace that one step goes through. It takes well under a millisecond.
@@ -109,7 +111,7 @@ pub struct Settings {
     #[arg(long, env = "LEVEE_EXTRA_EXEMPT_GROUPS", value_name = "NAMES", value_delimiter = ',')]
     extra_exempt_groups: Vec<String>,
 
-    /// Users who may always delete a pod from a node that is being removed, separated by commas
+    /// Users who may always delete a pod from a node that is being drained, separated by commas
     #[arg(long, env = "LEVEE_AUTOSCALER_USERS", value_name = "NAMES", value_delimiter = ',')]
     #[arg(default_values = AUTOSCALERS)]
     autoscaler_users: Vec<String>,

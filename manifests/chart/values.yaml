@@ -23,6 +23,9 @@ policy:
   mode: audit
   # A number, or a percentage of each workload's replicas.
   maxUnavailable: 25%
+  # Any other setting of a budget, by its name without levee.dev/, such as `deadline: 30m`.
+  settings:
+    surge: true
 
 # Let levee end the waits that it causes: by a condition on a pod, by scaling an abandoned ReplicaSet down, by
 # evicting a pod that wedges a rollout, and by surges and deadlines. An admission policy confines it to that. Without,

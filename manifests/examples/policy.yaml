@@ -8,5 +8,6 @@ spec:
     metadata:
       annotations:
         levee.dev/mode: audit
+        levee.dev/surge: "true"
     spec:
       maxUnavailable: 25%

@@ -15,3 +15,8 @@ mod status;
 pub mod surge;
 
 pub use self::{budget::*, digest::digest, operation::Operation, owner::*, status::*};
+
+/// Tells serde which fields need not be stored.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -19,16 +19,19 @@ pub mod surge;
 mod trouble;
 
 pub mod budget_fault;
+mod circle;
 mod cut_off;
 #[cfg(test)]
 pub mod example;
 pub mod gang;
 pub mod gate;
+mod joining;
 mod last_pod;
 mod leader_behind;
 mod ledger_full;
 pub mod no_room;
 mod not_counted;
+mod older_drain;
 pub mod other_domain;
 pub mod pdb;
 mod room_taken;
@@ -37,12 +40,14 @@ mod shard;
 mod unhealthy;
 pub mod unknown_member;
 pub mod unlabelled;
+mod unreplaced;
 mod unseen_pod;
+mod warming_up;
 mod yielding;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use self::{cause::Cause, disruption::Disruption, refusal::Refusal, relief::Relief};
+use self::{cause::Cause, deadline::Deadline, disruption::Disruption, refusal::Refusal, relief::Relief};
 use super::{api::Operation, count::Count, index::wedge::Wedge};
 
 type Check = fn(&Count<'_>, &Disruption) -> Option<Arc<dyn Cause>>;
@@ -57,6 +62,7 @@ const PRECONDITIONS: &[Check] = &[
     unseen_pod::check,
     yielding::check,
     ledger_full::check,
+    unreplaced::check,
 ];
 
 /// These ask whether the application can spare the pod. A deadline that has passed overrides them.
@@ -64,14 +70,18 @@ const LIMITS: &[Check] = &[
     #[cfg(test)]
     example::check,
     unlabelled::check,
+    circle::check,
     settling::check,
     shard::check,
     no_room::check,
     unhealthy::check,
     room_taken::check,
+    warming_up::check,
     last_pod::check,
     leader_behind::check,
     other_domain::check,
+    older_drain::check,
+    joining::check,
     gate::check,
 ];
 
@@ -82,8 +92,8 @@ const STORAGE: &[Check] = &[cut_off::check, not_counted::check, ledger_full::che
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
     WithinLimit,
-    /// The disruption is beyond the limit, but its deadline has passed.
-    Forced,
+    /// The disruption is beyond the limit, but this deadline has passed.
+    Forced(Duration),
 }
 
 /// Decides whether one budget admits a disruption now.
@@ -102,8 +112,8 @@ pub fn weigh(count: &Count<'_>, disruption: &Disruption) -> Result<Pass, Refusal
     if !refusal.is_behind() {
         refusal.relief.deadline = deadline::of(count, disruption);
     }
-    if refusal.relief.deadline.is_some_and(|deadline| deadline.has_passed()) {
-        return Ok(Pass::Forced);
+    if let Some(Deadline::Running { left: Duration::ZERO, whole }) = refusal.relief.deadline {
+        return Ok(Pass::Forced(whole));
     }
     Err(refusal)
 }

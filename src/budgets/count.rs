@@ -11,6 +11,7 @@ mod forced;
 pub mod groups;
 mod held;
 pub mod ledger;
+pub mod line;
 pub mod members;
 pub mod namespace;
 pub mod parts;
@@ -20,9 +21,14 @@ pub mod settling;
 pub mod sizing;
 mod status;
 pub mod topology;
+pub mod vacated;
 pub mod view;
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 pub use self::held::Held;
 use self::{
@@ -45,6 +51,7 @@ use super::{
     },
     index::{Index, pod::Pod},
 };
+use crate::runtime::meta::Key;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
@@ -68,6 +75,7 @@ impl Counts {
 }
 
 /// One budget at one moment. What is reserved in it becomes binding once its status is written.
+#[derive(Clone)]
 pub struct Count<'a> {
     pub namespace: &'a Namespace,
     pub budget: &'a Budget,
@@ -91,6 +99,8 @@ pub struct Count<'a> {
     pub topology: Option<Topology<'a>>,
     /// The pod that a deadline last let go, while the next has to wait for it.
     pub forced: Option<Forced>,
+    /// The nodes being drained that missing pods have left.
+    vacated_nodes: BTreeSet<String>,
     pub settling: Settling<'a>,
     pub groups: Option<Groups<'a>>,
 }
@@ -122,6 +132,7 @@ impl<'a> Count<'a> {
             reserved,
             topology: None,
             forced: None,
+            vacated_nodes: BTreeSet::new(),
             settling,
             groups: None,
         };
@@ -131,7 +142,13 @@ impl<'a> Count<'a> {
         count.agree();
         count.find_domains();
         count.find_forced();
+        count.find_vacated_nodes();
         count
+    }
+
+    /// The budget's namespace and name.
+    pub fn key(&self) -> Key {
+        Key::new(&self.namespace.name, self.budget.name())
     }
 
     pub fn index(&self) -> &'a Index {
@@ -307,6 +324,9 @@ impl<'a> Count<'a> {
         }
         if let Some(topology) = &mut self.topology {
             topology.admit(pod);
+        }
+        if reservation.removal {
+            self.vacate(pod);
         }
         reservation.follow(self.held.iter().map(|held| &*held.reservation).filter(|r| r.uid == pod.uid));
         *self.reserved.entry(pod.name.clone()).or_default() |= reservation.removal;

@@ -51,7 +51,7 @@ const DUE_PER_STEP: usize = 32;
 pub struct Config {
     pub lapses: Lapses,
     pub stale_after: Duration,
-    /// The users who may always delete a pod from a node that is being removed.
+    /// The users who may always delete a pod from a node that is being drained.
     pub autoscalers: Vec<String>,
     /// The most objects that one step goes through, where work covers a whole namespace.
     pub slice: usize,
@@ -228,6 +228,7 @@ impl Replica {
         if let Some((namespace, view)) = self.cache.lend(&key.namespace, self.outbox.now) {
             namespace.refresh(&key.name, &view);
         }
+        self.cache.update_wait(key, self.outbox.now);
         self.lapses.read_due_entries(key, &mut self.cache, &mut self.outbox);
         let (writers, mut neighbours) = self.writers_with_neighbours();
         writers.flush(key, &mut neighbours);

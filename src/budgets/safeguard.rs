@@ -50,6 +50,12 @@ pub enum Safeguard {
     GangSizeEvidence,
     /// A gate is asked only once the last disruption has had time to show in its answer.
     QuietGate,
+    /// A budget keeps its room for the drain that began first.
+    OrderedDrains,
+    /// A surge begins only for a caller who has just asked, and means it.
+    MeantEviction,
+    /// levee finishes a surge by itself only for an autoscaler.
+    CallerFinishes,
 }
 
 #[cfg(test)]

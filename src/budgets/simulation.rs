@@ -26,6 +26,8 @@ mod scenario;
 mod scripts;
 mod setup;
 mod store;
+mod stories;
+mod upgrades;
 mod watches;
 mod weaknesses;
 mod wire;

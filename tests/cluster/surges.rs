@@ -1,9 +1,11 @@
 //! Surges and deadlines, on the real controllers and under the shipped account.
 
+mod autoscalers;
 mod deadlines;
 mod declines;
 mod drains;
 mod endings;
+mod last_pods;
 mod leaders;
 
 use std::ops::Deref;
@@ -11,13 +13,20 @@ use std::ops::Deref;
 use anyhow::ensure;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ListParams};
-use levee_sandbox::{DEFAULT_CONTROLLERS, Process, Proxy, Sandbox, fixtures, kubelet, until};
+use levee_sandbox::{
+    DEFAULT_CONTROLLERS, Process, Proxy, Sandbox,
+    drainer::{Drainer, Habit},
+    fixtures, kubelet, until,
+};
 use serde_json::{Value, json};
 
 use crate::{
     budgets::world::*,
     commands::levee as command,
-    install::{chart::helm, site::Site},
+    install::{
+        chart::helm,
+        site::{Site, held_by},
+    },
 };
 
 const SURGE: &str = "levee.dev/surge";
@@ -27,7 +36,8 @@ const STARTS_FIRST: &str = "levee starts a replacement first";
 
 #[tokio::test]
 async fn drains_finish_with_no_downtime_and_leave_no_pod_behind() {
-    let controllers = [DEFAULT_CONTROLLERS, &["endpointslice", "horizontalpodautoscaling"]].concat();
+    let controllers =
+        [DEFAULT_CONTROLLERS, &["endpointslice", "horizontalpodautoscaling", "resourcequota"]].concat();
     let builder = Sandbox::builder().nodes(1).controllers(&controllers);
     let mut site = Site::start(builder).await;
     helm(&site, "install", &["--create-namespace"]).await;
@@ -37,6 +47,7 @@ async fn drains_finish_with_no_downtime_and_leave_no_pod_behind() {
     let sandbox = &site.sandbox;
     together!(drains::all(sandbox), endings::all(sandbox));
     together!(declines::all(sandbox), deadlines::all(sandbox));
+    together!(autoscalers::all(sandbox), last_pods::all(sandbox));
     drop(follower);
     leaders::all(&site, &mut leader, &proxy).await;
 }
@@ -83,10 +94,28 @@ impl Scene {
     async fn midway(sandbox: &Sandbox, name: &str) -> (Self, String) {
         let (scene, mut pods) = Self::shut(sandbox, name, 1, json!({})).await;
         scene.hold_replacements();
-        scene.node_is("cordon").await;
-        refused(scene.evict(&pods[0]).await, 429, STARTS_FIRST);
+        scene.begin_surge(&pods[0]).await;
         scene.has(2, 1).await;
         (scene, pods.remove(0))
+    }
+
+    /// Cordons the node, and asks for the pod once levee has seen that.
+    async fn begin_surge(&self, pod: &str) {
+        self.node_is("cordon").await;
+        self.ask_in_a_drain(pod).await;
+    }
+
+    async fn ask_in_a_drain(&self, pod: &str) {
+        held_by("first, so try again", self, pod).await;
+        refused(self.evict(pod).await, 429, STARTS_FIRST);
+    }
+
+    /// Makes it look as if the pod's surge had begun long ago.
+    async fn time_out(&self, pod: &str) {
+        let state: Value =
+            serde_json::from_str(&self.pods().get(pod).await.unwrap().annotations()[STATE]).unwrap();
+        let long_ago = with(state, json!({"since": "2020-01-01T00:00:00Z"}));
+        self.annotate(pod, STATE, Some(&long_ago.to_string())).await;
     }
 
     async fn surging(&self, spec: Value) {
@@ -95,6 +124,10 @@ impl Scene {
 
     async fn node_is(&self, verb: &str) {
         self.sandbox.kubectl_ok([verb, &self.node]).await.unwrap();
+    }
+
+    fn drainer(&self, habit: Habit) -> Drainer {
+        Drainer::new(self.client.clone(), habit, std::time::Duration::from_secs(2))
     }
 
     fn start_drain(&self) -> Process {

@@ -45,11 +45,12 @@ spec:
         !(variables.part in ['pod', 'status']) ||
         variables.metadata.all(side, side.all(key, key in variables.freeMetadata ||
         variables.metadata.all(other, key in other && other[key] == side[key])))
-    - message: levee may change no annotation but levee.dev/surge-state
+    - message: levee may change no annotation but levee.dev/surge-state and karpenter.sh/do-not-disrupt
       reason: Forbidden
       expression: >-
         variables.part != 'pod' ||
-        variables.metadata.all(side, side.?annotations.orValue({}).all(key, key == 'levee.dev/surge-state' ||
+        variables.metadata.all(side, side.?annotations.orValue({}).all(key,
+        key in ['levee.dev/surge-state', 'karpenter.sh/do-not-disrupt'] ||
         variables.metadata.all(other, other.?annotations[?key] == side.?annotations[?key])))
     - message: levee may change no label, but only remove or add pod-template-hash
       reason: Forbidden

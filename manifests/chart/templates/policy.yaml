@@ -24,6 +24,9 @@ spec:
     metadata:
       annotations:
         levee.dev/mode: {{ dig "mode" "audit" .Values.policy }}
+        {{- range $name, $value := .Values.policy.settings }}
+        {{ printf "levee.dev/%s" $name | quote }}: {{ toString $value | quote }}
+        {{- end }}
     spec:
       maxUnavailable: {{ dig "maxUnavailable" "25%" .Values.policy | toJson }}
 {{- end }}

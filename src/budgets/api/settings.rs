@@ -216,8 +216,9 @@ impl BudgetSettings {
         !(self.gang_key.is_empty() && self.shard_key.is_empty())
     }
 
+    /// Any budget that holds evictions puts drains in order, and heeds a node's deadline.
     pub fn needs_nodes(&self) -> bool {
-        self.topology_key.is_some() || self.surge || self.deadline.is_some()
+        self.topology_key.is_some() || self.operations.contains(&Operation::Evict)
     }
 
     pub fn holds_everyone(&self) -> bool {

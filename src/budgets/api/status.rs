@@ -56,6 +56,9 @@ pub struct Status {
     /// With levee.dev/deadline, the pod that was last let go beyond the limit, until it is replaced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forced: Option<Forced>,
+    /// The nodes being drained that pods were evicted from, until no pod is missing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub vacated_nodes: Vec<String>,
     /// With levee.dev/gang-key or levee.dev/shard-key, how many pods each group should have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub groups: Option<Arc<GroupSizes>>,
@@ -86,10 +89,13 @@ pub struct Forced {
     pub pod: String,
     /// The pod's UID.
     pub uid: String,
-    /// When its eviction was admitted.
+    /// When its removal was admitted.
     pub time: String,
     /// How many pods are available once it has been replaced.
     pub available_after: u32,
+    /// The deadline that had passed, in seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline_seconds: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema, PartialEq, Eq, Hash)]

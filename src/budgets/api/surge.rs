@@ -8,17 +8,19 @@ use std::collections::BTreeMap;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::Owner;
+use super::{Owner, is_default};
 
 /// The pod's annotation that holds a [`SurgeState`] as JSON.
 pub const SURGE_STATE: &str = "levee.dev/surge-state";
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
+/// Karpenter buys no node for a pod with this annotation, and does not evict it.
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 #[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq, Hash)]
 #[serde(tag = "state", rename_all = "camelCase")]
 pub enum SurgeState {
     Detached(Detached),
-    /// The pod is its ReplicaSet's, and is not tried again for a while.
+    /// The pod is its ReplicaSet's.
     Ended(Ended),
 }
 
@@ -30,15 +32,24 @@ pub struct Ended {
     /// No replacement came. One for another pod of its ReplicaSet would fare no better.
     #[serde(default)]
     pub timed_out: bool,
+    /// Nothing has failed, so another surge may begin at once. Otherwise there is a pause.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub may_retry: bool,
+    /// For how many seconds the pod has waited in vain for a replacement, over all its surges.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wasted_seconds: u64,
+    /// For a pod that has been put back, how many available pods its ReplicaSet had without it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub others: Option<u32>,
 }
 
 impl Ended {
     pub fn new(at: Timestamp, why: impl Into<String>) -> Self {
-        Self { at, why: why.into(), timed_out: false }
+        Self { at, why: why.into(), timed_out: false, may_retry: false, wasted_seconds: 0, others: None }
     }
 }
 
-/// What it takes to put the pod back.
+/// What it takes to end the surge.
 #[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq, Hash)]
 #[serde(rename_all = "camelCase")]
 pub struct Detached {
@@ -47,6 +58,33 @@ pub struct Detached {
     pub since: Timestamp,
     /// Whether the pod's node was cordoned then.
     pub cordoned: bool,
+    /// Whether it had an autoscaler's taint.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub autoscaler: bool,
+    /// Whether levee has set [`DO_NOT_DISRUPT`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub marked: bool,
+    /// How many pods the ReplicaSet wanted then. Zero if that is not known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replicas: u32,
+    /// What the pod's earlier surges have wasted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wasted_seconds: u64,
+}
+
+impl Detached {
+    pub fn new(replica_set: Owner, hash: &str, since: Timestamp) -> Self {
+        Self {
+            replica_set,
+            hash: hash.to_owned(),
+            since,
+            cordoned: false,
+            autoscaler: false,
+            marked: false,
+            replicas: 0,
+            wasted_seconds: 0,
+        }
+    }
 }
 
 /// A strategic merge patch, conditional on the pod's version.
@@ -59,7 +97,7 @@ pub struct SurgePatch {
 #[serde(rename_all = "camelCase")]
 struct Metadata {
     resource_version: String,
-    annotations: BTreeMap<&'static str, String>,
+    annotations: BTreeMap<&'static str, Option<String>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     labels: BTreeMap<&'static str, Option<String>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -79,14 +117,19 @@ enum OwnerChange {
 
 impl SurgePatch {
     pub fn detach(version: u64, deployment: &Owner, detached: &Detached) -> Self {
-        Self::new(version, &SurgeState::Detached(detached.clone()))
-            .hash(None)
-            .owner(&detached.replica_set, deployment)
+        let mut patch = Self::new(version, &SurgeState::Detached(detached.clone()));
+        if detached.marked {
+            patch.metadata.annotations.insert(DO_NOT_DISRUPT, Some("true".to_owned()));
+        }
+        patch.hash(None).owner(&detached.replica_set, deployment)
     }
 
     /// `owner` is the pod's controller now. A pod that has been orphaned gets only its label back.
     pub fn reattach(version: u64, owner: Option<&Owner>, detached: &Detached, ended: Ended) -> Self {
-        let patch = Self::end(version, ended).hash(Some(detached.hash.clone()));
+        let mut patch = Self::end(version, ended).hash(Some(detached.hash.clone()));
+        if detached.marked {
+            patch.metadata.annotations.insert(DO_NOT_DISRUPT, None);
+        }
         match owner.filter(|owner| &*owner.name.kind == "Deployment") {
             Some(deployment) => patch.owner(deployment, &detached.replica_set),
             None => patch,
@@ -99,7 +142,7 @@ impl SurgePatch {
     }
 
     fn new(version: u64, state: &SurgeState) -> Self {
-        let annotations = [(SURGE_STATE, serde_json::to_string(state).unwrap_or_default())].into();
+        let annotations = [(SURGE_STATE, serde_json::to_string(state).ok())].into();
         let (labels, owner_references) = Default::default();
         Self {
             metadata: Metadata {

@@ -17,7 +17,7 @@ use crate::{
     budgets::{
         api::{Operation, Owner, settings::Target},
         count::{Count, budget::Budget, members::Membership, namespace::Namespace, view::View},
-        index::{Index, owners::Link, pod::Pod},
+        index::{Index, node::NodeDeadline, owners::Link, pod::Pod},
     },
     runtime::selector::Labels,
 };
@@ -121,7 +121,7 @@ pub fn assess(
         Verdict {
             budget: budget.name().to_owned(),
             audit: budget.settings.audit || disruption.is_exempt_from(budget, index),
-            forced: weighed == Ok(Pass::Forced),
+            forced: matches!(weighed, Ok(Pass::Forced(_))),
             refusal: weighed.err(),
         }
     });
@@ -151,7 +151,8 @@ pub fn by_pdbs(namespace: &Namespace, view: &View<'_>, disruption: &Disruption) 
     let mut relief =
         Relief { surge: surge::after(&*cause, namespace, view, disruption), ..Relief::default() };
     let has_deadline = || namespace.budgets_of(pod).iter().any(|budget| budget.settings.deadline.is_some());
-    if view.drain_of(pod).is_on() && has_deadline() {
+    let drain = view.drain_of(pod);
+    if drain.is_on() && (matches!(drain.deadline, NodeDeadline::After(_)) || has_deadline()) {
         relief.deadline = Some(Deadline::Powerless);
     }
     Some(Refusal::new(cause, relief))

@@ -14,7 +14,7 @@ use crate::budgets::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Caller {
     pub name: Box<str>,
-    /// The caller is an autoscaler that deletes the pod from a node which goes in any case.
+    /// The caller is an autoscaler that deletes the pod from a node which is being drained.
     pub is_removing_node: bool,
 }
 

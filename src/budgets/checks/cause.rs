@@ -1,6 +1,6 @@
 //! What every reason to refuse tells of itself. The webhook, the metrics and the commands ask only this.
 
-use std::{any::Any, fmt::Debug};
+use std::{any::Any, fmt::Debug, time::Duration};
 
 use super::advice::Advice;
 
@@ -24,6 +24,11 @@ pub trait Cause: Any + Debug + Send + Sync {
     /// Whether the budget is short of available pods. Such a refusal can wedge a rollout.
     fn is_shortage(&self) -> bool {
         false
+    }
+
+    /// The moment after which the cause is sure to end. The request is then held instead of refused.
+    fn ends_in(&self) -> Option<Duration> {
+        None
     }
 
     /// Whether one more available pod would end the refusal.

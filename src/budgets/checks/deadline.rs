@@ -1,25 +1,26 @@
-//! With `levee.dev/deadline`, an eviction from a node that is being drained is held only for so long.
+//! With `levee.dev/deadline` on a budget or on a Node, a drain is held only for so long.
 //!
-//! The clock is the pod's `levee.dev/DisruptionPending`, and starts no earlier than the drain.
+//! The clock is the pod's `levee.dev/DisruptionPending`, and runs from its first refusal in the drain.
 
 use std::time::Duration;
 
 use super::{Count, Disruption, caller::Caller};
-use crate::{budgets::api::Operation, runtime::time::between};
+use crate::{
+    budgets::{api::Operation, index::node::NodeDeadline},
+    runtime::time::between,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deadline {
-    /// The eviction is admitted after `left`. The budget's setting is `whole`.
+    /// The request is admitted after `left`. The setting is `whole`.
     Running { left: Duration, whole: Duration },
     /// A native PodDisruptionBudget refuses the eviction, and no deadline overrides that.
     Powerless,
+    /// Only the node has one, and it is no duration.
+    Unreadable,
 }
 
 impl Deadline {
-    pub fn has_passed(self) -> bool {
-        matches!(self, Self::Running { left: Duration::ZERO, .. })
-    }
-
     /// What a refusal says of the deadline.
     pub(super) fn sentence(self) -> String {
         match self {
@@ -27,37 +28,53 @@ impl Deadline {
             Self::Running { left, .. } => {
                 format!("Its deadline lets the pod go within {} min", left.as_secs().div_ceil(60).max(1))
             }
-            Self::Powerless => "levee.dev/deadline cannot overrule a PodDisruptionBudget".to_owned(),
+            Self::Powerless => "levee.dev/deadline cannot overrule a PodDisruptionBudget, but once it has \
+                                passed, `kubectl drain --disable-eviction` can"
+                .to_owned(),
+            Self::Unreadable => {
+                "The node's levee.dev/deadline is ignored: write a duration of 1s or more, such as 30m"
+                    .to_owned()
+            }
         }
     }
 }
 
 /// The deadline of a refused request. `None` if none applies.
-pub fn of(count: &Count<'_>, Disruption { operation, pod, .. }: &Disruption) -> Option<Deadline> {
-    let (whole, drain) = (count.budget.settings.deadline?, count.view.drain_of(pod));
-    // Without a status there is no telling whether the CRD can store a forced pod.
-    if *operation != Operation::Evict
+pub fn of(count: &Count<'_>, disruption: &Disruption) -> Option<Deadline> {
+    let (pod, drain) = (&disruption.pod, count.view.drain_of(&disruption.pod));
+    // A rollout is no drain. Without a status there is no telling whether the CRD can store a forced pod.
+    if !disruption.operation.removes()
+        || disruption.is_by_own_controller()
         || !drain.is_on()
         || !count.view.has_remedies
         || !count.budget.can_store_all_fields()
     {
         return None;
     }
-    // A pod has one record, so that of a stuck rollout stands in the place of the drain's.
-    let waited = match &pod.pending {
-        Some(record)
-            if record.operation == Operation::Evict || Caller::named(&record.caller).controls(pod) =>
-        {
-            // The record's time has been rounded down to a second.
-            between(record.since.max(drain.since), count.view.now.wall).saturating_sub(Duration::from_secs(1))
+    let whole = match (count.budget.settings.deadline, drain.deadline) {
+        (own, NodeDeadline::After(node)) => own.map_or(node, |own| own.min(node)),
+        (Some(own), _) => own,
+        (None, NodeDeadline::Unreadable) => return Some(Deadline::Unreadable),
+        (None, NodeDeadline::Absent) => return None,
+    };
+    let since = pod.pending.as_deref().and_then(|record| {
+        // A pod has one record, so that of a stuck rollout stands in the place of the drain's.
+        if Caller::named(&record.caller).controls(pod) {
+            return Some(record.since.max(drain.since));
         }
-        _ => Duration::ZERO,
+        drain.asks_since(record)
+    });
+    let waited = match since {
+        // The record's time has been rounded down to a second.
+        Some(since) => between(since, count.view.now.wall).saturating_sub(Duration::from_secs(1)),
+        None if disruption.operation == Operation::Evict => Duration::ZERO,
+        // Only an eviction starts the clock.
+        None => return None,
     };
     let mut left = whole.saturating_sub(waited);
     // Another pod that a deadline has let go must be replaced first.
-    let is_repeat = count.forced.as_ref().is_some_and(|forced| *forced.uid == *pod.uid);
-    if !is_repeat {
-        left = left.max(count.forced_for());
+    if !count.was_forced(pod) {
+        left = left.max(count.forced_for(whole));
     }
     Some(Deadline::Running { left, whole })
 }

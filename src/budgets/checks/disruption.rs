@@ -27,6 +27,8 @@ pub struct Disruption {
     pub only_relabels: bool,
     /// What the pod has said to this very request.
     pub gate_answers: Vec<GateAnswer>,
+    /// Somebody really asks. A dry run does not, nor does a command or levee's own look at a wait.
+    pub is_real: bool,
 }
 
 impl Disruption {
@@ -41,6 +43,7 @@ impl Disruption {
             after: None,
             only_relabels: false,
             gate_answers,
+            is_real: false,
         }
     }
 

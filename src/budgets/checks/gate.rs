@@ -9,7 +9,7 @@ use super::{
     Count, Disruption,
     advice::Advice,
     cause::{Cause, Waiting},
-    gang,
+    gang, surge,
 };
 use crate::budgets::safeguard::Safeguard;
 
@@ -43,6 +43,7 @@ pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause
         || !pod.is_available()
         || !disruption.is_in_service(count)
         || gang::is_reserved(count, pod)
+        || surge::removes_extra_pod(count, disruption)
     {
         return None;
     }

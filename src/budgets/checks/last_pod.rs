@@ -1,7 +1,8 @@
 //! With `levee.dev/surge`, a Deployment's last available pod waits for its replacement, even if the
-//! limit would let it go. Where no surge is possible the plain count decides.
+//! limit would let it go. A rollout that is under way serves as the surge. Where no replacement can come,
+//! the plain count decides.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Count, Disruption,
@@ -9,14 +10,24 @@ use super::{
     cause::{Cause, Waiting},
     surge::{self, Surge},
 };
-use crate::{budgets::api::Operation, runtime::time::between};
+use crate::{
+    budgets::{
+        api::{Operation, Owner},
+        count::view::View,
+        index::{kinds::DEPLOYMENTS, pod::Pod},
+    },
+    runtime::time::between,
+};
+
+/// The leader has begun a surge within this time after a record that calls for one.
+const TIME_TO_BEGIN: Duration = Duration::from_secs(15);
 
 /// No other pod of the Deployment is available, and a replacement can be started first.
 #[derive(Debug)]
 struct LastPod;
 
 pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause>> {
-    let pod = &disruption.pod;
+    let (pod, index) = (&disruption.pod, count.index());
     if !count.budget.settings.surges()
         || disruption.operation != Operation::Evict
         || !pod.is_available()
@@ -24,19 +35,46 @@ pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause
     {
         return None;
     }
-    // A surge that has not begun within the time that a whole one may take is not going to.
-    let waited = pod.pending.as_ref().map(|pending| between(pending.since, count.view.now.wall));
-    let is_overdue = waited.is_some_and(|waited| waited >= count.view.lapses.surge);
-    let deployment = match surge::of(count.namespace, &count.view, pod)? {
-        Surge::Due(deployment) if !is_overdue => deployment,
-        Surge::Started => pod.owner.as_deref()?.clone(),
-        _ => return None,
-    };
-    let mut siblings = surge::siblings(count.index(), &deployment, pod);
-    if siblings.any(|other| other.is_available() && !count.is_reserved(&other.name)) {
+    let chain = index.owners.chain(pod.owner.as_deref());
+    let (deployment, _) = chain.links.iter().find(|(owner, _)| owner.name.is_a(DEPLOYMENTS))?;
+    let warm_up = surge::warm_up(count.namespace, deployment, pod);
+    let mut others = surge::siblings(index, deployment, pod).filter(|other| !count.is_reserved(&other.name));
+    if others.any(|other| surge::is_warm(other, warm_up, &count.view)) {
         return None;
     }
-    Some(Arc::new(LastPod))
+    let patience = count.view.lapses.surge.saturating_add(warm_up);
+    let is_replaced = match surge::of(count.namespace, &count.view, pod)? {
+        Surge::Declined(_) => rollout_replaces(count, deployment, pod, patience.as_secs()),
+        Surge::Started => surge::wasted(pod, &count.view) < patience,
+        Surge::Due(_) | Surge::IfRepeated(_) => {
+            surge::wasted(pod, &count.view) < patience && !is_passed_over(pod, &count.view, patience)
+        }
+    };
+    is_replaced.then(|| Arc::new(LastPod) as _)
+}
+
+/// Whether a drain has waited for longer than a whole surge may take, and the leader still begins none.
+fn is_passed_over(pod: &Pod, view: &View<'_>, patience: Duration) -> bool {
+    let Some(record) = pod.waiting_eviction() else { return false };
+    let Some(since) = view.drain_of(pod).asks_since(record) else { return false };
+    // The drain may have been stopped for most of that time.
+    let has_had_its_chance = (TIME_TO_BEGIN..=surge::FRESH).contains(&between(record.asked, view.now.wall));
+    has_had_its_chance && between(since, view.now.wall) >= patience
+}
+
+/// Whether a rollout is about to start a pod beside `pod`, or has done so less than `seconds` ago.
+fn rollout_replaces(count: &Count<'_>, deployment: &Owner, pod: &Pod, seconds: u64) -> bool {
+    let index = count.index();
+    let rolls = index.owners.link(deployment).found().is_some_and(|found| found.rollout.rolls);
+    let Some((newest, _)) = index.owners.revisions_of(deployment).pop() else { return false };
+    if !rolls || !surge::is_rolling(index, deployment, pod.owner.as_deref()) {
+        return false;
+    }
+    let now = count.view.now.wall.as_second();
+    let is_new =
+        |other: &Pod| other.is_active() && other.name != pod.name && now.abs_diff(other.created) < seconds;
+    let is_coming = surge::lacks_pods(index, newest) && surge::create_failure(index, newest).is_none();
+    is_coming || index.pods.of(newest).any(is_new)
 }
 
 impl Cause for LastPod {

@@ -7,6 +7,7 @@ use super::{
     advice::Advice,
     cause::{Cause, Waiting},
     shortage::Shortage,
+    surge,
 };
 use crate::budgets::count::topology::UNKNOWN;
 
@@ -22,7 +23,7 @@ pub struct OtherDomain {
 
 pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause>> {
     let topology = count.topology.as_ref()?;
-    if !disruption.is_in_service(count) {
+    if !disruption.is_in_service(count) || surge::removes_extra_pod(count, disruption) {
         return None;
     }
     let own = topology.domain_of(&disruption.pod);

@@ -93,7 +93,16 @@ impl Refusal {
 
     /// Whether the replica is about to catch up, so that the request is worth holding for a moment.
     pub fn is_behind(&self) -> bool {
-        self.cause::<Trouble>().is_some_and(|trouble| trouble.is_behind)
+        self.ends_in().is_some() || self.cause::<Trouble>().is_some_and(|trouble| trouble.is_behind)
+    }
+
+    /// The moment after which the refusal is sure to end, if there is one.
+    pub fn ends_in(&self) -> Option<Duration> {
+        self.cause.ends_in()
+    }
+
+    pub fn is_by_red_gate(&self) -> bool {
+        matches!(self.cause(), Some(Gated::Red(_)))
     }
 
     /// Whether all that is missing is the answer of the pod's gate, which has yet to be asked.

@@ -24,7 +24,7 @@ pub struct Relief {
 
 impl Relief {
     pub fn is_surging(&self) -> bool {
-        matches!(self.surge, Some(Surge::Due(_) | Surge::Started))
+        matches!(self.surge, Some(Surge::Due(_) | Surge::IfRepeated(_) | Surge::Started))
     }
 
     /// Whether the refusal ends even if nobody does anything.
@@ -40,7 +40,7 @@ impl Relief {
         };
         if self.is_surging() {
             summary = None;
-            fix = "Evict the pod, and again once its replacement is Ready; a drain does both".into();
+            fix = "Drain the pod's node, or repeat the eviction every few seconds until its replacement is Ready".into();
         } else if self.is_coming() && cause.waiting() == Waiting::Hopeless {
             // The summary would say that waiting cannot help, and the deadline makes that untrue.
             summary = None;

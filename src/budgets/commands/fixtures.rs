@@ -16,6 +16,7 @@ fn pinned() -> (Snapshot, Cluster) {
         now: Now::default(),
         nodes: Ok(Default::default()),
         drains: Default::default(),
+        line: None,
         reach: Reach::AllBut([].into()),
         levee: None,
     };

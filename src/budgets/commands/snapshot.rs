@@ -20,6 +20,7 @@ use crate::budgets::{
         Count,
         budget::Budget,
         fault::Fault,
+        line::Line,
         members::Membership,
         namespace::Namespace,
         view::{Now, View},
@@ -40,6 +41,8 @@ pub struct Cluster {
     /// The labels of the nodes, or why the user cannot list them.
     pub nodes: Result<Arc<Nodes>, String>,
     pub drains: Drains,
+    /// The order of the drains, as far as the namespaces that were read tell.
+    pub line: Option<Line>,
     pub reach: Reach,
     /// Whether levee answers. `None` if no answer depends on that.
     pub levee: Option<Presence>,
@@ -54,12 +57,17 @@ pub enum Reach {
 
 impl Cluster {
     pub fn view(&self) -> View<'_> {
-        View { drains: Some(&self.drains), ..View::complete(self.now, self.nodes.as_deref().ok()) }
+        View {
+            drains: Some(&self.drains),
+            line: self.line.as_ref(),
+            ..View::complete(self.now, self.nodes.as_deref().ok())
+        }
     }
 
-    /// The cluster as it would be once `nodes` are cordoned.
+    /// The cluster as it would be once `nodes` are cordoned. A rehearsal has no clock by which a node's claim
+    /// on room would end, so none has one.
     pub fn draining(&self, nodes: &BTreeSet<String>) -> Self {
-        let mut cluster = self.clone();
+        let mut cluster = Self { line: None, ..self.clone() };
         for node in nodes {
             let drain = cluster.drains.entry(node.clone()).or_default();
             *drain = Drain { cordoned: true, ..*drain }.follow(*drain, self.now.wall);

@@ -77,10 +77,12 @@ impl Snapshot {
     ) -> Result<(), ApiError> {
         let namespace = self.namespace.name.clone();
         let mut around = surroundings::of_namespace(client, &namespace).await?;
-        for mut pods in sets.into_values() {
+        for (set, mut pods) in sets {
             let Some(first) = pods.first() else { continue };
+            let replicas =
+                set.and_then(|set| self.namespace.index().owners.link(&set).found()?.size.number());
             surroundings::turn_to(&mut around, client, &namespace, &first.name).await?;
-            if let Some(why) = around.obstacle() {
+            if let Some(why) = around.obstacle(replicas.unwrap_or(0), true) {
                 for pod in &mut pods {
                     self.decline_surge(pod, &why);
                 }

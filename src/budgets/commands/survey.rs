@@ -23,12 +23,12 @@ use crate::{
     budgets::{
         admission::skipped_namespaces,
         api::{BUDGETS, Operation, OwnerName},
-        count::view::Now,
+        count::{line::Line, vacated::Wait, view::Now},
         driver::live::Live,
         index::{
             Nodes,
             kinds::WATCHED,
-            node::{Drains, Node},
+            node::{Drain, Drains, Node},
             pdb::{PDBS, Pdb},
             pod::Pod,
             workload::WorkloadObject,
@@ -36,7 +36,7 @@ use crate::{
     },
     runtime::{
         discovery::{Kind, NAMESPACES, NODES, PODS, Resource},
-        meta::MetaOnly,
+        meta::{Key, MetaOnly},
     },
 };
 
@@ -76,6 +76,7 @@ impl<'a> Survey<'a> {
             now,
             nodes: Ok(Default::default()),
             drains: Drains::new(),
+            line: None,
             reach: Reach::Nowhere,
             levee: None,
         };
@@ -141,7 +142,24 @@ impl<'a> Survey<'a> {
         for snapshot in self.snapshots.values_mut() {
             snapshot.namespace.refresh_all(&view);
         }
+        self.cluster.line = Some(self.line_of_drains());
         Ok(())
+    }
+
+    fn line_of_drains(&self) -> Line {
+        let (mut line, view) = (Line::default(), self.cluster.view());
+        for Snapshot { namespace, .. } in self.snapshots.values() {
+            for pod in namespace.index().pods.waiting() {
+                line.on_pod(pod, namespace);
+            }
+            for budget in namespace.budgets() {
+                line.set_wait(
+                    &Key::new(&namespace.name, budget.name()),
+                    Wait::of(budget, namespace.index(), &view),
+                );
+            }
+        }
+        line
     }
 
     async fn read_nodes(&mut self) {
@@ -149,7 +167,7 @@ impl<'a> Survey<'a> {
         let visit = |object: Box<RawValue>| {
             if let (Ok(MetaOnly { metadata }), Ok(Node { labels, drain })) = (parse(&object), parse(&object))
             {
-                if drain.is_on() {
+                if drain != Drain::default() {
                     drains.insert(metadata.name.clone(), drain);
                 }
                 nodes.insert(metadata.name, labels);

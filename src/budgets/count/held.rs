@@ -6,6 +6,7 @@ use super::{budget::Budget, ledger::Entry, namespace::Namespace};
 use crate::budgets::api::reservation::Reservation;
 
 /// A reservation that still keeps its pod from counting.
+#[derive(Clone)]
 pub struct Held<'a> {
     /// As this budget stores it.
     pub reservation: Cow<'a, Reservation>,

@@ -132,6 +132,7 @@ impl SettlingPods {
 }
 
 /// The members that are Ready and add no room yet, at one moment. Reserved pods are not among them.
+#[derive(Clone)]
 pub struct Settling<'a> {
     pods: &'a SettlingPods,
     /// Those of `pods` that are reserved.

@@ -51,6 +51,7 @@ impl Count<'_> {
             mode: Some(self.budget.settings.mode().to_owned()),
             refusals: stored.and_then(|stored| stored.refusals.clone()),
             forced: self.forced.clone(),
+            vacated_nodes: self.vacated_nodes.iter().cloned().collect(),
             groups: self.groups.as_ref().map(|groups| groups.to_stored()),
             conditions: self.conditions(),
             ..Status::default()

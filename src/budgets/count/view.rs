@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::ledger::Lapses;
+use super::{ledger::Lapses, line::Line};
 use crate::budgets::index::{
     Nodes,
     node::{Drain, Drains},
@@ -36,6 +36,8 @@ pub struct View<'a> {
     /// `None` until nodes have been listed.
     pub nodes: Option<&'a Nodes>,
     pub drains: Option<&'a Drains>,
+    /// `None` if drains are taken to have no order.
+    pub line: Option<&'a Line>,
     /// As far as this replica knows, levee may write to pods.
     pub has_remedies: bool,
 }
@@ -53,11 +55,21 @@ impl<'a> View<'a> {
             lapses,
             nodes,
             drains: None,
+            line: None,
             has_remedies: true,
         }
     }
 
     pub fn drain_of(&self, pod: &Pod) -> Drain {
-        self.drains.and_then(|drains| drains.get(&*pod.node)).copied().unwrap_or_default()
+        self.drain_at(&pod.node)
+    }
+
+    pub fn drain_at(&self, node: &str) -> Drain {
+        self.drains.and_then(|drains| drains.get(node)).copied().unwrap_or_default()
+    }
+
+    /// When the node joined the line of drains. `None` if it is not in it.
+    pub fn place_of(&self, node: &str) -> Option<Timestamp> {
+        self.line?.place_of(node, self.drain_at(node), self.now.wall)
     }
 }

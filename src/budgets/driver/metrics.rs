@@ -83,7 +83,8 @@ impl BudgetMetrics {
             refusals: metrics
                 .add("budget_refusals", "Requests that a budget refused, or would have in audit mode"),
             refusing: Mutex::default(),
-            forced: metrics.add("budget_forced", "Evictions that a deadline let through beyond the limit"),
+            forced: metrics
+                .add("budget_forced", "Evictions and deletes that a deadline let through beyond the limit"),
             lapsed: metrics.add("budget_lapses", "Admitted deletes and evictions that never happened"),
             stale: metrics
                 .add("budget_view_stale", "1 while this replica refuses because a watch is cut off"),

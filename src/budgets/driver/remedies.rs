@@ -56,8 +56,10 @@ async fn bounded<T>(call: impl Future<Output = Result<T, ApiError>>) -> Result<T
             ErrorKind::Forbidden
         } else if error.is_transient() {
             ErrorKind::Failed
-        } else {
+        } else if error.is_not_found() || error.is_conflict() {
             ErrorKind::Declined
+        } else {
+            ErrorKind::Rejected
         };
         CallError { kind, message: error.to_string() }
     })

@@ -157,7 +157,7 @@ impl Reporter {
             Notice::Forced(pod) => {
                 self.metrics.forced.inc();
                 let note = format!(
-                    "the eviction of pod {pod} was admitted beyond the limit, because its deadline had passed"
+                    "the removal of pod {pod} was admitted beyond the limit, because its deadline had passed"
                 );
                 ("DeadlinePassed", note)
             }
@@ -175,7 +175,7 @@ impl Reporter {
         let remedies::io::Report { namespace, object, remedy, result, is_expected } = report;
         let label = match result.as_ref().map_err(|error| error.kind) {
             Ok(_) => "done",
-            Err(ErrorKind::Declined) => "declined",
+            Err(ErrorKind::Declined | ErrorKind::Rejected) => "declined",
             Err(ErrorKind::Forbidden) => "forbidden",
             Err(ErrorKind::Failed) => "failed",
         };

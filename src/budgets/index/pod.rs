@@ -16,9 +16,9 @@ pub use self::conditions::{ContainerFailure, IN_PLACE_GATE, INVOLUNTARY_REASONS}
 use super::kinds::{DEPLOYMENTS, REPLICA_SETS};
 use crate::{
     budgets::api::{
-        Owner, OwnerName, digest,
+        Operation, Owner, OwnerName, digest,
         pending::Pending,
-        surge::{Detached, SURGE_STATE, SurgeState},
+        surge::{Detached, Ended, SURGE_STATE, SurgeState},
     },
     runtime::{
         discovery::PODS,
@@ -116,6 +116,17 @@ impl Pod {
         let SurgeState::Detached(detached) = self.surge.as_deref()? else { return None };
         let is_loose = self.owner.as_ref().is_none_or(|owner| owner.name.is_a(DEPLOYMENTS));
         (is_loose && detached.replica_set.name.is_a(REPLICA_SETS)).then_some(detached)
+    }
+
+    /// How its last surge has ended, or why none began.
+    pub fn ended_surge(&self) -> Option<&Ended> {
+        let SurgeState::Ended(ended) = self.surge.as_deref()? else { return None };
+        Some(ended)
+    }
+
+    /// The record of its eviction, if one waits.
+    pub fn waiting_eviction(&self) -> Option<&Pending> {
+        self.pending.as_deref().filter(|record| record.operation == Operation::Evict)
     }
 
     /// Why the pod itself is not available, in a few words.

@@ -21,7 +21,7 @@ pub enum Wedge {
     /// abandoned set keeps the room for surge pods, with pods that are not available.
     AbandonedSet { set: Owner, wanted: u32, available: u32 },
     /// A StatefulSet replaces its pods from the highest ordinal down. So it never reaches this lower
-    /// one, which is broken and outdated.
+    /// one, which is broken and outdated. One with ordered pods halts for it with or without a budget.
     BrokenPod(Owner),
 }
 
@@ -63,10 +63,15 @@ fn abandoned_set(refused: &Owner, parent: &Owner, index: &Index) -> Option<Wedge
 }
 
 fn broken_pod(refused: &Pod, owner: &Owner, workload: &Workload, index: &Index) -> Option<Wedge> {
-    let rollout = Some(workload.rollout).filter(|rollout| rollout.rolls && rollout.revision != 0)?;
+    let rollout = Some(workload.rollout)
+        .filter(|rollout| rollout.rolls && rollout.is_parallel && rollout.revision != 0)?;
     let is_outdated = |pod: &Pod| {
         pod.labels.label("controller-revision-hash").is_some_and(|hash| digest([hash]) != rollout.revision)
     };
+    // The new revision may be what is broken, and must then reach no further pod.
+    if index.pods.of(owner).any(|pod| !is_outdated(pod) && !pod.is_available()) {
+        return None;
+    }
     let to_come = rollout.first_ordinal.saturating_add(rollout.partition)..refused.ordinal()?;
     let broken = index.pods.of(owner).find(|pod| {
         pod.is_active()

@@ -12,6 +12,7 @@ use crate::{
         discovery::Kind,
         meta::Meta,
         selector::{PackedLabels, is_label_key, is_label_value},
+        text::clip,
     },
 };
 
@@ -28,6 +29,8 @@ pub struct Workload {
     /// It stops all old pods before it starts a new one.
     pub recreates: bool,
     pub rollout: Rollout,
+    /// Why a ReplicaSet cannot create a pod, in its own words.
+    pub create_failure: Option<Box<str>>,
     pub template: Option<PackedLabels>,
     /// Labels without which its controller lets a pod go and makes another.
     pub selector: PackedLabels,
@@ -47,6 +50,10 @@ pub struct Rollout {
     pub first_ordinal: u32,
     /// How many of a StatefulSet's first pods it leaves as they are.
     pub partition: u32,
+    /// A StatefulSet does not wait for one pod before it acts on the next.
+    pub is_parallel: bool,
+    /// How long a new pod is Ready before it is taken to work.
+    pub min_ready_seconds: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -134,6 +141,8 @@ struct Spec {
     #[serde(alias = "updateStrategy")]
     strategy: Strategy,
     paused: bool,
+    pod_management_policy: String,
+    min_ready_seconds: u32,
     ordinals: Ordinals,
     parallelism: Option<u32>,
     completions: Option<u32>,
@@ -183,6 +192,8 @@ struct Status {
 pub struct Condition {
     pub r#type: String,
     pub status: String,
+    reason: String,
+    message: String,
 }
 
 impl WorkloadObject {
@@ -202,10 +213,21 @@ impl WorkloadObject {
             size: Size::Pods(size),
             recreates: self.spec.strategy.r#type == "Recreate",
             rollout: self.rollout(kind),
+            create_failure: self.create_failure(),
             template: template.map(Into::into),
             selector: selector.map(Into::into).unwrap_or_default(),
             ..Workload::of(&self.metadata)
         }
+    }
+
+    /// The same condition also reports a delete that was refused, which is no sign that a surge would fail.
+    fn create_failure(&self) -> Option<Box<str>> {
+        let failure = self.status.conditions.iter().find(|condition| {
+            condition.r#type == "ReplicaFailure"
+                && condition.status == "True"
+                && condition.reason == "FailedCreate"
+        })?;
+        Some(clip(&failure.message, 250).into())
     }
 
     fn rollout(&self, kind: Kind) -> Rollout {
@@ -235,6 +257,8 @@ impl WorkloadObject {
             revision,
             first_ordinal: ordinals.start,
             partition: strategy.rolling_update.partition,
+            is_parallel: self.spec.pod_management_policy == "Parallel",
+            min_ready_seconds: self.spec.min_ready_seconds,
         }
     }
 

@@ -1,13 +1,18 @@
 //! The call that applies each remedy, and what people are told of it.
 
+use kube::ResourceExt;
+
 use super::{
     io::{Call, CallError, ErrorKind},
-    look::Remedy,
+    look::{Candidate, Remedy},
     obstacles::Surroundings,
 };
-use crate::budgets::{
-    api::surge::{Ended, SurgePatch},
-    index::wedge::Wedge,
+use crate::{
+    budgets::{
+        api::surge::{DO_NOT_DISRUPT, Ended, SurgePatch},
+        index::{node::Autoscaler, wedge::Wedge},
+    },
+    runtime::text::clip,
 };
 
 /// `None` for a rehearsal, which is the replica's to make.
@@ -18,10 +23,21 @@ pub fn call(remedy: &Remedy) -> Option<Call> {
             Call::Scale { set, from: wanted, to: available }
         }
         Remedy::Unblock(Wedge::BrokenPod(pod)) | Remedy::FinishSurge(pod) => Call::Evict(pod),
-        Remedy::ConsiderSurge { pod, .. } => Call::ReadSurroundings(pod),
-        Remedy::Detach { pod, patch, .. }
-        | Remedy::Decline { pod, patch, .. }
-        | Remedy::Reattach { pod, patch, .. } => Call::Patch { pod, patch },
+        Remedy::ConsiderSurge(candidate) => Call::ReadSurroundings(candidate.pod),
+        Remedy::Detach(candidate) => {
+            let Candidate { pod, version, deployment, state, .. } = *candidate;
+            Call::Patch { pod, patch: SurgePatch::detach(version, &deployment, &state) }
+        }
+        Remedy::Decline(candidate, why) => {
+            let Candidate { pod, version, state, .. } = *candidate;
+            Call::Patch { pod, patch: SurgePatch::end(version, Ended::new(state.since, why)) }
+        }
+        Remedy::DeclineInRecord(candidate, why) => {
+            let Candidate { pod, mut record, .. } = *candidate;
+            record.notes.no_surge = Some(why.into());
+            Call::Mark { pod, condition: Box::new(record.condition("levee starts no replacement first")) }
+        }
+        Remedy::Reattach { pod, patch, .. } => Call::Patch { pod, patch },
         Remedy::Rehearse(..) => return None,
     })
 }
@@ -31,25 +47,39 @@ pub fn detach_or_decline(
     remedy: &Remedy,
     read: Result<Box<Surroundings>, CallError>,
 ) -> Result<Remedy, CallError> {
-    let Remedy::ConsiderSurge { pod, version, deployment, state } = remedy.clone() else {
+    let Remedy::ConsiderSurge(mut candidate) = remedy.clone() else {
         return Err(CallError { kind: ErrorKind::Failed, message: "the reply is of the wrong kind".into() });
     };
-    let obstacle = match read {
-        Ok(surroundings) => surroundings.obstacle(),
+    let surroundings = match read {
+        Ok(surroundings) => surroundings,
         Err(CallError { kind: ErrorKind::Forbidden, .. }) => {
-            Some("it may not read Services, NetworkPolicies and claims".to_owned())
+            let why = "it may not read Services, NetworkPolicies and claims";
+            return Ok(Remedy::Decline(candidate, why.to_owned()));
         }
         Err(error) => return Err(error),
     };
-    Ok(match obstacle {
-        Some(why) => {
-            Remedy::Decline { pod, patch: SurgePatch::end(version, Ended::new(state.since, &why)), why }
-        }
-        None => {
-            let patch = SurgePatch::detach(version, &deployment, &state);
-            Remedy::Detach { pod, patch, replica_set: state.replica_set }
-        }
-    })
+    if let Some(why) = surroundings.obstacle(candidate.state.replicas, candidate.drain.is_on()) {
+        return Ok(Remedy::Decline(candidate, why));
+    }
+    // Karpenter would buy a node for the detached pod as well as for its replacement.
+    candidate.state.marked = candidate.drain.autoscaler == Some(Autoscaler::Karpenter)
+        && !surroundings.pod.annotations().contains_key(DO_NOT_DISRUPT);
+    Ok(Remedy::Detach(candidate))
+}
+
+/// What to do in place of a remedy that has failed, if trying it again would fail too.
+pub fn fall_back(remedy: &Remedy, error: &CallError) -> Option<Remedy> {
+    if !matches!(error.kind, ErrorKind::Forbidden | ErrorKind::Rejected) {
+        return None;
+    }
+    match remedy.clone() {
+        Remedy::Detach(candidate) => Some(Remedy::Decline(
+            candidate,
+            format!("the pod cannot be detached: {}", clip(&error.message, 350)),
+        )),
+        Remedy::Decline(candidate, why) => Some(Remedy::DeclineInRecord(candidate, why)),
+        _ => None,
+    }
 }
 
 /// The label `remedy` of the metric.
@@ -60,7 +90,9 @@ pub fn label(remedy: &Remedy) -> &'static str {
         Remedy::Unblock(Wedge::AbandonedSet { .. }) => "scale_down",
         Remedy::Unblock(Wedge::BrokenPod(_)) | Remedy::FinishSurge(_) => "evict",
         Remedy::Rehearse(..) => "ask_gate",
-        Remedy::ConsiderSurge { .. } | Remedy::Detach { .. } | Remedy::Decline { .. } => "detach",
+        Remedy::ConsiderSurge(_) | Remedy::Detach(_) | Remedy::Decline(..) | Remedy::DeclineInRecord(..) => {
+            "detach"
+        }
         Remedy::Reattach { .. } => "reattach",
     }
 }
@@ -77,17 +109,18 @@ pub fn event(remedy: &Remedy) -> Option<(&'static str, String)> {
             unblocked(&format!("scaled this abandoned ReplicaSet from {wanted} to {available}"))
         }
         Remedy::Unblock(Wedge::BrokenPod(_)) => unblocked("evicted this outdated pod, which was not Ready"),
-        Remedy::Detach { replica_set, .. } => {
-            let note =
-                format!("levee took this pod from {}, which now starts its replacement", replica_set.name);
-            ("SurgeStarted", note)
+        Remedy::Detach(candidate) => {
+            let set = &candidate.state.replica_set.name;
+            ("SurgeStarted", format!("levee took this pod from {set}, which now starts its replacement"))
         }
-        Remedy::Decline { why, .. } => ("SurgeDeclined", format!("levee starts no replacement first: {why}")),
+        Remedy::Decline(_, why) | Remedy::DeclineInRecord(_, why) => {
+            ("SurgeDeclined", format!("levee starts no replacement first: {why}"))
+        }
         Remedy::Reattach { why, .. } => ("SurgeEnded", format!("levee put this pod back: {why}")),
         Remedy::FinishSurge(_) => {
-            let note = "levee evicted this pod, since it has been replaced and nobody asked again";
+            let note = "levee evicted this pod, since an autoscaler wants it moved or its ReplicaSet is gone";
             ("SurgeFinished", note.to_owned())
         }
-        Remedy::Mark { .. } | Remedy::ConsiderSurge { .. } | Remedy::Rehearse(..) => return None,
+        Remedy::Mark { .. } | Remedy::ConsiderSurge(_) | Remedy::Rehearse(..) => return None,
     })
 }

@@ -67,8 +67,10 @@ pub struct CallError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
-    /// The object is gone or has changed, or something else has refused.
+    /// The object is gone or has changed.
     Declined,
+    /// The call is invalid, or an admission policy says that it is.
+    Rejected,
     /// levee lacks the right, or another webhook forbids the call.
     Forbidden,
     /// The failure may pass. A write may have happened all the same.

@@ -15,7 +15,7 @@ use crate::budgets::{
         surge::{Detached, SurgePatch},
     },
     checks::{caller::Caller, disruption::Disruption},
-    index::{pod::Pod, wedge::Wedge},
+    index::{node::Drain, pod::Pod, wedge::Wedge},
 };
 
 /// The most remedies that one look yields. Others would rest on a look that is out of date by then.
@@ -30,44 +30,46 @@ pub enum Remedy {
     },
     Unblock(Wedge),
     /// Reads what may stand in the way of a surge, and then becomes one of the next two.
-    ConsiderSurge {
-        pod: Owner,
-        version: u64,
-        deployment: Owner,
-        state: Detached,
-    },
-    Detach {
-        pod: Owner,
-        patch: SurgePatch,
-        replica_set: Owner,
-    },
+    ConsiderSurge(Box<Candidate>),
+    Detach(Box<Candidate>),
     /// Notes on the pod why it gets no surge.
-    Decline {
-        pod: Owner,
-        patch: SurgePatch,
-        why: String,
-    },
+    Decline(Box<Candidate>, String),
+    /// Notes that in the record of its wait, since its annotations may not be changed.
+    DeclineInRecord(Box<Candidate>, String),
     Reattach {
         pod: Owner,
         patch: SurgePatch,
         why: String,
     },
-    /// Evicts a detached pod whose caller has gone.
+    /// Evicts a detached pod for an autoscaler, or because its ReplicaSet is gone.
     FinishSurge(Owner),
     /// Tries a waiting request as a dry run, which asks its pod's gate.
     Rehearse(Owner, Box<Disruption>),
+}
+
+/// A pod whose surge is about to begin.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Candidate {
+    pub pod: Owner,
+    pub version: u64,
+    pub deployment: Owner,
+    pub drain: Drain,
+    /// The record that calls for the surge.
+    pub record: Pending,
+    pub state: Detached,
 }
 
 impl Remedy {
     pub fn object(&self) -> &Owner {
         match self {
             Self::Mark { pod, .. }
-            | Self::ConsiderSurge { pod, .. }
-            | Self::Detach { pod, .. }
-            | Self::Decline { pod, .. }
             | Self::Reattach { pod, .. }
             | Self::FinishSurge(pod)
             | Self::Rehearse(pod, _) => pod,
+            Self::ConsiderSurge(candidate)
+            | Self::Detach(candidate)
+            | Self::Decline(candidate, _)
+            | Self::DeclineInRecord(candidate, _) => &candidate.pod,
             Self::Unblock(wedge) => wedge.object(),
         }
     }

@@ -11,7 +11,7 @@ use super::{
     io::{Call, CallError, Effect, ErrorKind, Reply, Report},
     look::{Look, Remedy, Urgency},
     record::Asks,
-    surge::{self, Movable},
+    surge::{self, DueEnds},
     wake,
 };
 use crate::budgets::{
@@ -43,7 +43,7 @@ pub struct Waits {
     /// The UIDs of the pods whose gate has said yes since the last look began.
     pub gate_said_yes: BTreeSet<Box<str>>,
     attempts: Attempts,
-    movable: Movable,
+    due_ends: DueEnds,
     /// The last write of a pod's condition here was forbidden.
     is_denied: bool,
 }
@@ -115,7 +115,7 @@ impl Waits {
             look.waiting = pods.waiting().map(|pod| pod.name.clone()).collect();
         }
         self.attempts.forget_old(namespace, now);
-        self.movable.begin_look();
+        self.due_ends.begin_look();
         // What changes from now on may be missed by this look, and asks for the next.
         self.wanted = None;
         self.phase = Phase::Looking(Box::new(look));
@@ -130,7 +130,7 @@ impl Waits {
             if view.leader && !view.stale && view.listing.is_none() {
                 for _ in 0..most {
                     if let Some(pod) = look.detached.pop_front() {
-                        surge::plan_end(&pod, namespace, &view, &self.attempts, &mut self.movable, look);
+                        surge::plan_end(&pod, namespace, &view, &self.attempts, &mut self.due_ends, look);
                     } else if let Some(pod) = look.waiting.pop_front() {
                         wake::plan(&pod, namespace, &view, &self.attempts, look);
                     }
@@ -139,7 +139,7 @@ impl Waits {
                     return false;
                 }
             }
-            cached = Some(&*namespace);
+            cached = Some((&*namespace, view));
         }
         self.asks.plan_records(cached, &self.attempts, now, look);
 
@@ -181,10 +181,16 @@ impl Waits {
                 Err(error) => Err(error),
             },
         };
+        let fallback = result.as_ref().err().and_then(|error| apply::fall_back(&remedy, error));
+        if let Some(fallback) = fallback {
+            remedies.push_front(fallback);
+        }
         let is_expected = result.as_ref().is_err_and(|error| match error.kind {
             ErrorKind::Declined => true,
             ErrorKind::Forbidden => self.is_denied,
             ErrorKind::Failed => false,
+            // A ReplicaSet that no longer has the size that was seen gives this.
+            ErrorKind::Rejected => matches!(remedy, Remedy::Unblock(_)),
         });
         self.remember(&remedy, &result, now);
         // A failure of another kind says nothing of what levee may do.
@@ -207,12 +213,9 @@ impl Waits {
     fn remember(&mut self, remedy: &Remedy, result: &Result<u64, CallError>, now: Now) {
         let object = remedy.object();
         let written = |version| Written { version, forget_at: now.steady + ECHO_LIMIT };
-        let patches_pod = matches!(
+        let patches_pod = !matches!(
             remedy,
-            Remedy::ConsiderSurge { .. }
-                | Remedy::Detach { .. }
-                | Remedy::Decline { .. }
-                | Remedy::Reattach { .. }
+            Remedy::Mark { .. } | Remedy::Unblock(_) | Remedy::FinishSurge(_) | Remedy::Rehearse(..)
         );
         match (remedy, result.as_ref().map_err(|error| error.kind)) {
             (Remedy::Mark { condition, .. }, Ok(version)) => {

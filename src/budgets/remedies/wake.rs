@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::{
     look::{Look, Remedy, Urgency},
-    record::{PATIENCE, SLACK},
+    record::{SLACK, patience},
     surge,
     waits::Attempts,
 };
@@ -21,17 +23,17 @@ use crate::{
             refusal::Refusal,
             surge::Surge,
         },
-        count::{namespace::Namespace, view::View},
+        count::{line::SILENCE, namespace::Namespace, view::View},
         index::{
             Index,
             pod::{Pod, State},
             wedge::Wedge,
         },
     },
-    runtime::time::between,
+    runtime::{meta::Key, time::between},
 };
 
-/// A StatefulSet's outdated pod gets this long to turn Ready by itself, once the rollout waits for it.
+/// A StatefulSet's outdated pod gets this long to turn Ready by itself, while the rollout waits for it.
 const START_GRACE: Duration = Duration::from_secs(10);
 
 /// What a request would meet now, if nothing had to be read or reserved for it.
@@ -40,7 +42,9 @@ pub enum Prospect {
     /// The request passes unless its pod's gate says no.
     Gated,
     Refused(Box<Refusal>),
-    /// An owner has to be read first, or the request passes only by a deadline, whose clock must run on.
+    /// The request passes only by a deadline, whose clock must run on.
+    Forced,
+    /// An owner has to be read first.
     Undecided,
 }
 
@@ -54,9 +58,7 @@ impl Prospect {
         match judgement.refusal() {
             Some(refusal) if refusal.awaits_gate() => Self::Gated,
             Some(refusal) => Self::Refused(Box::new(refusal.clone())),
-            None if judgement.verdicts.iter().any(|verdict| verdict.forced && !verdict.audit) => {
-                Self::Undecided
-            }
+            None if judgement.verdicts.iter().any(|verdict| verdict.forced && !verdict.audit) => Self::Forced,
             None => Self::Passes,
         }
     }
@@ -76,23 +78,30 @@ pub fn plan(name: &str, namespace: &mut Namespace, view: &View<'_>, attempts: &A
         return;
     }
     let drain = view.drain_of(pod);
+    // An autoscaler that has given up may come back.
     let is_called_off = pending.operation == Operation::Evict
         && !drain.is_on()
-        && between(pending.asked, drain.since) >= Duration::from_secs(1);
+        && drain.is_after(pending.asked)
+        && !pending.notes.autoscaler;
     let is_unwanted = urgency == Urgency::OwnController && set_keeps_its_pods(pod, namespace.index());
-    let patience_left = (PATIENCE + SLACK).saturating_sub(between(pending.asked, now.wall));
+    let patience_left = (patience(&pending) + SLACK).saturating_sub(between(pending.asked, now.wall));
+    let needed_for = still_needed(pod, &pending, namespace, view).min(patience_left);
 
     let disruption = Disruption::new(pending.operation, pod.clone()).by(Caller::named(&pending.caller));
     let pod = &disruption.pod;
     let ending = match Prospect::of(namespace, &disruption, view) {
+        _ if is_called_off => Ending::Abandoned,
+        Prospect::Passes | Prospect::Gated if !needed_for.is_zero() => {
+            return look.again_at(now.steady + needed_for);
+        }
         Prospect::Passes => Ending::Allowed,
         Prospect::Gated if look.gate_said_yes.contains(&pod.uid) => Ending::Allowed,
-        _ if patience_left.is_zero() || is_called_off || is_unwanted => Ending::Abandoned,
+        _ if patience_left.is_zero() || is_unwanted => Ending::Abandoned,
         Prospect::Gated => {
             let rehearsal = Remedy::Rehearse(pod.reference(), Box::new(disruption));
             return attempts.plan_at(now.steady, rehearsal, now, look);
         }
-        Prospect::Undecided => return look.again_at(now.steady + patience_left),
+        Prospect::Forced | Prospect::Undecided => return look.again_at(now.steady + patience_left),
         Prospect::Refused(refusal) => {
             look.again_at(now.steady + patience_left);
             return plan_relief(pod, &pending, &refusal, namespace, view, attempts, look);
@@ -102,6 +111,27 @@ pub fn plan(name: &str, namespace: &mut Namespace, view: &View<'_>, attempts: &A
         look.woken.insert(pod.owner.clone());
     }
     look.mark(urgency, pod, pending.ended(ending, now.wall));
+}
+
+/// How much longer a record stays though there is room. Whoever evicts needs no waking, and room can be gone
+/// again before the next try. So an eviction's record, with its clock, stays while its drain or its caller goes on.
+fn still_needed(pod: &Pod, record: &Pending, namespace: &Namespace, view: &View<'_>) -> Duration {
+    let budgets = namespace.budgets_of(pod);
+    if record.operation != Operation::Evict
+        || pod.no_protect
+        || !budgets.iter().any(|budget| budget.settings.enforces())
+    {
+        return Duration::ZERO;
+    }
+    if record.notes.autoscaler || view.drain_of(pod).is_on() {
+        return Duration::MAX;
+    }
+    let mut asked = record.asked;
+    for budget in budgets {
+        let key = Key::new(&namespace.name, budget.name());
+        asked = asked.max(view.line.and_then(|line| line.last_recorded(&pod.node, &key)).unwrap_or(asked));
+    }
+    SILENCE.saturating_sub(between(asked, view.now.wall))
 }
 
 /// Whether the pod's owner is a ReplicaSet that has no pod too many. Its controller then no longer waits to
@@ -127,14 +157,21 @@ fn plan_relief(
         look.again_at(now.steady + left);
     }
     match (&refusal.relief.surge, refusal.wedge()) {
-        (Some(Surge::Due(deployment)), _) => {
+        (Some(Surge::Due(deployment) | Surge::IfRepeated(deployment)), _) => {
             surge::plan_start(pod, deployment, namespace.index(), view, attempts, look)
         }
         (Some(Surge::Declined(_)), _) => look.again_at(now.steady + SLACK),
         (_, Some(wedge)) if !look.touches(&wedge.object().uid) => {
             let grace = match wedge {
                 Wedge::AbandonedSet { .. } => Duration::ZERO,
-                Wedge::BrokenPod(_) => START_GRACE.saturating_sub(between(pending.since, now.wall)),
+                Wedge::BrokenPod(broken) => {
+                    // The kubelet's time has been rounded down to a second.
+                    let broken = namespace.index().pods.get(&broken.name.name);
+                    let since = broken
+                        .and_then(|broken| Timestamp::from_second(broken.state_since.checked_add(1)?).ok());
+                    START_GRACE
+                        .saturating_sub(between(pending.since.max(since.unwrap_or(now.wall)), now.wall))
+                }
             };
             attempts.plan_at(now.steady + grace, Remedy::Unblock(wedge.clone()), now, look);
         }

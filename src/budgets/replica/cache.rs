@@ -17,6 +17,7 @@ use crate::{
         count::{
             budget::Budget,
             namespace::Namespace,
+            vacated::Wait,
             view::{Now, View},
         },
         index::pdb::PDBS,
@@ -92,6 +93,9 @@ impl Cache {
             Event::Proven(as_of) => {
                 let was_stale = self.watches.is_stale(out.now);
                 self.watches.prove(kind, as_of);
+                if kind == NODES {
+                    self.watches.line.forget_old(out.now.wall);
+                }
                 if kind == BUDGETS {
                     out.send(Message::BudgetsProven);
                 }
@@ -175,6 +179,9 @@ impl Cache {
                 if !is_in_list {
                     self.watches.position = version;
                     out.send(Message::PodSeen(key.clone(), version));
+                }
+                if let (Some(pod), Some(namespace)) = (&pod, self.namespaces.get(namespace)) {
+                    self.watches.line.on_pod(pod, namespace);
                 }
                 self.change(namespace, out, |namespace| namespace.set_pod(name, pod))
             }
@@ -268,6 +275,14 @@ impl Cache {
         out.recount(&key.namespace, touched);
     }
 
+    /// Tells the line of drains which nodes a budget waits for, now that it has been refreshed or is gone.
+    pub fn update_wait(&mut self, key: &Key, now: Now) {
+        let (namespace, view) = (self.namespaces.get(&key.namespace), self.watches.view(&key.namespace, now));
+        let wait =
+            namespace.and_then(|namespace| Wait::of(namespace.budget(&key.name)?, namespace.index(), &view));
+        self.watches.line.set_wait(key, wait);
+    }
+
     pub fn set_may_write_pods(&mut self, namespace: &str, may: bool, out: &mut Outbox) {
         let could = self.watches.view(namespace, out.now).has_remedies;
         self.watches.set_may_write_pods(namespace, may, out.now);
@@ -298,13 +313,19 @@ impl Cache {
         }
     }
 
-    /// A node's labels count for budgets with a topology key, and its drain for every pod that waits.
+    /// A node's labels count for budgets with a topology key. Its drain counts for every pod that waits, and for
+    /// the budgets whose pods have left it.
     fn after_node_change(&mut self, out: &mut Outbox) {
         for (name, namespace) in &mut self.namespaces {
             if namespace.index().pods.need_remedies() {
                 out.emit(Effect::Waiting(name.clone()));
             }
-            out.recount(name, namespace.touch_all(|budget| budget.settings.topology_key.is_some()));
+            let touched = namespace.touch_all(|budget| {
+                let has_vacated =
+                    budget.stored.as_ref().is_some_and(|status| !status.vacated_nodes.is_empty());
+                has_vacated || budget.settings.topology_key.is_some()
+            });
+            out.recount(name, touched);
         }
         out.send(Message::Unblock(None));
     }

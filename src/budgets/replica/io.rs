@@ -240,7 +240,7 @@ pub enum Notice {
     OtherWriter(String),
     /// The budget admitted the removal of this pod, which has not happened in this time.
     Lapsed(Arc<str>, Duration),
-    /// The budget admitted the eviction of this pod beyond the limit, because its deadline had passed.
+    /// The budget admitted the removal of this pod beyond the limit, because its deadline had passed.
     Forced(Arc<str>),
     /// Half of the pod's deadline has passed. Holds the whole deadline, and the refusal as text.
     DeadlineNear(Duration, String),

@@ -86,6 +86,7 @@ impl Requests {
         match step {
             Step::Answer(outcome) => self.answer(id, outcome, cache, out),
             Step::Block(refusal) => {
+                let is_first_wait = request.patience.is_none();
                 let until = request.patient_until(out.now);
                 if out.now.steady >= until {
                     return self.answer(id, Err(refusal), cache, out);
@@ -93,6 +94,14 @@ impl Requests {
                 request.state = State::Blocked;
                 self.blocked.insert(id);
                 out.timers.by(Timer::Request(id), until);
+                if let (Some(left), Some(disruption)) = (refusal.ends_in(), &request.disruption) {
+                    out.timers.by(Timer::Request(id), out.now.steady + left);
+                    // The pod's record tells the other replicas that its node has joined the line.
+                    if is_first_wait {
+                        let refused = Box::new((disruption.clone(), refusal));
+                        out.emit(Effect::Refused(request.namespace.clone(), refused));
+                    }
+                }
             }
             Step::ConfirmPod => {}
             Step::Reserve { budget, uid, audit } => {
@@ -157,6 +166,7 @@ impl Requests {
         }
         out.timers.by(Timer::Request(id), request.deadline);
         match (&request.state, request.patience) {
+            (State::Blocked, _) => self.advance(id, cache, out),
             (_, Some(until)) if now < until => out.timers.by(Timer::Request(id), until),
             (State::Reserving { uid, audit: true }, _) => {
                 let reserved = Reserved { budget_uid: uid.clone(), result: Err(request::out_of_time()) };

@@ -9,7 +9,10 @@ use super::{Config, io::Effect, outbox::Outbox};
 use crate::{
     budgets::{
         api::BUDGETS,
-        count::view::{Now, View},
+        count::{
+            line::Line,
+            view::{Now, View},
+        },
         index::{
             Nodes,
             kinds::WATCHED,
@@ -43,6 +46,7 @@ pub struct Watches {
     listing: Option<&'static str>,
     nodes: Nodes,
     drains: Drains,
+    pub line: Line,
     /// The namespaces in which levee may not write to pods, each with how long that is believed.
     denied: BTreeMap<String, Duration>,
 }
@@ -67,6 +71,7 @@ impl Watches {
             listing: Some(BUDGETS.plural),
             nodes: Nodes::new(),
             drains: Drains::new(),
+            line: Line::default(),
             denied: BTreeMap::new(),
         }
     }
@@ -82,6 +87,7 @@ impl Watches {
             lapses: self.config.lapses,
             nodes: knows_nodes.then_some(&self.nodes),
             drains: knows_nodes.then_some(&self.drains),
+            line: Some(&self.line),
             has_remedies: self.denied.get(namespace).is_none_or(|until| now.steady >= *until),
         }
     }

@@ -442,7 +442,7 @@ fn set_timers(key: &Key, count: &Count<'_>, out: &mut Outbox) {
         recount_at(expires);
     }
     if count.forced.is_some() {
-        recount_at(now + count.forced_for());
+        recount_at(now + count.forced_for(Duration::MAX));
     }
     if let Some(left) = count.settles_in() {
         recount_at(now + left);

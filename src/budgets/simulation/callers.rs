@@ -100,6 +100,9 @@ impl World {
                 pod.namespace, pod.name
             )
         });
+        if action == Action::Evict && expected.is_none() {
+            self.oracles[pod.namespace].wishes.asked(&pod, caller, self.now);
+        }
         let request = Request { peer, pod, action, caller, knowledge: self.knowledge(peer, path), expected };
         if path == Path::Unrouted {
             return self.conclude(id, request, true);
@@ -111,7 +114,7 @@ impl World {
         if !self.requests.contains_key(&id) {
             return;
         }
-        let hangs_up = expected.is_none() && self.one_in(50);
+        let hangs_up = expected.is_none() && !self.setup.is_of_upgrades() && self.one_in(50);
         self.after(if hangs_up { 1..100 } else { timeout - 1..timeout }, move |world| {
             let Some(mut request) = world.requests.remove(&id) else { return };
             world.feed(peer, Input::Abandoned(id));
@@ -161,7 +164,11 @@ impl World {
             self.stuck
                 .get_or_insert(format!("replica {} refuses {}: {refusal}", request.peer, request.pod.name));
         }
-        self.conclude(id, request, refusal.is_none());
+        let is_admitted = refusal.is_none();
+        if !is_admitted {
+            self.last_refusal = refusal;
+        }
+        self.conclude(id, request, is_admitted);
     }
 
     fn conclude(&mut self, id: u64, request: Request, is_admitted: bool) {
@@ -175,6 +182,9 @@ impl World {
         }
         if !is_admitted {
             self.oracles[namespace].refused(asked, knowledge.arrived);
+            if *action == Action::Evict {
+                self.oracles[namespace].wishes.asked(asked, *caller, self.now);
+            }
             self.totals.refusals += 1;
             return;
         }
@@ -186,7 +196,8 @@ impl World {
         };
         let is_scripted = self.setup.script == Some(Script::LateRepeats);
         let is_held_by_pdb = *action == Action::Evict && self.cluster[namespace].pdb_refuses(&pod);
-        let lands = !is_held_by_pdb && !self.one_in(if is_scripted { 8 } else { 40 });
+        let lands = !is_held_by_pdb
+            && (self.setup.is_of_upgrades() || !self.one_in(if is_scripted { 8 } else { 40 }));
         let case = Case {
             request: id,
             pod: &pod,

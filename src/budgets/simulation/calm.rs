@@ -1,8 +1,11 @@
 //! The end of a run. The faults are over, and now everything has to come right and stay right.
 
 use super::{
-    model::{Action, Budget, Caller, Choice, Grouping, Namespace, Pod, Rules, SECOND, Shape, Time},
+    model::{
+        Action, Budget, Caller, Choice, Drain, Drainer, Grouping, Namespace, Pod, Rules, SECOND, Shape, Time,
+    },
     oracle,
+    peers::SURGE_TIMEOUT,
     world::{Flaw, REPLICAS, World},
 };
 
@@ -60,6 +63,12 @@ fn is_last_to_surge(namespace: &Namespace, pod: &Pod) -> bool {
     namespace.apps[pod.app].size == 1 && can_surge(namespace, pod)
 }
 
+/// Whether the pod has waited for replacements for so long that it may go without one. levee's count of that
+/// time begins a little before the pod is detached.
+fn has_waited_in_vain(pod: &Pod) -> bool {
+    pod.detached_for >= SURGE_TIMEOUT / 2
+}
+
 /// Whether levee has to admit the pod's eviction at once. `None` if either answer is right.
 fn must_admit(namespace: &Namespace, pod: &Pod, has_remedies: bool) -> Option<bool> {
     let is_guarded = enforcing(namespace, pod).next().is_some();
@@ -69,7 +78,7 @@ fn must_admit(namespace: &Namespace, pod: &Pod, has_remedies: bool) -> Option<bo
     }
     // A replica that has been refused nothing cannot know that it lacks its role.
     if is_last_to_surge(namespace, pod) {
-        return has_remedies.then_some(false);
+        return (has_remedies && !has_waited_in_vain(pod)).then_some(false);
     }
     Some(true)
 }
@@ -97,7 +106,11 @@ impl World {
                 return Err(Flaw::Stuck(flaw));
             }
         }
-        if self.setup.features.drains { self.check_last_drain() } else { Ok(()) }
+        if self.setup.features.drains && !self.setup.is_of_upgrades() {
+            self.check_last_drain()
+        } else {
+            Ok(())
+        }
     }
 
     /// Takes about a minute, and returns what is still wrong.
@@ -143,8 +156,17 @@ impl World {
         for pod in namespace.pods.values() {
             let is_waiting =
                 pod.pending.as_ref().is_some_and(|pending| pending.contains(r#""status":"True""#));
-            if pod.detached {
-                return Err(format!("{} is detached", pod.name));
+            if pod.detached || pod.is_marked {
+                return Err(format!("{} is detached or marked", pod.name));
+            }
+            let may_return = |drain: &Drain| {
+                drain.is_by_autoscaler()
+                    && drain.zone == pod.zone()
+                    && drain.until + oracle::LONGEST_LAG >= pod.created
+            };
+            // A deadline's clock is kept for an autoscaler that has given up. No run lasts until that ends.
+            if self.drains.iter().any(may_return) {
+                continue;
             }
             if is_waiting && must_admit(namespace, pod, true) == Some(true) && !namespace.pdb_refuses(pod) {
                 return Err(format!("{} waits though there is room", pod.name));
@@ -192,13 +214,14 @@ impl World {
         let mut pods = self.pods_in(0);
         pods.retain(|pod| pod.namespace != denied && must_move(&self.cluster[pod.namespace], pod));
         let mut only_pods = pods.clone();
-        only_pods.retain(|pod| is_last_to_surge(&self.cluster[pod.namespace], pod));
+        only_pods
+            .retain(|pod| is_last_to_surge(&self.cluster[pod.namespace], pod) && !has_waited_in_vain(pod));
         self.denied_until[denied] = Time::MAX;
         for _ in 0..10 {
             self.make_requests_in(denied);
             self.run_until(self.now + 500)?;
         }
-        self.cordon(0, false);
+        self.begin_drain(Drain::new(0, self.now, Drainer::Person));
         let began = self.now;
         while let Some(left) = pods.first() {
             if self.now > began + LAST_DRAIN {

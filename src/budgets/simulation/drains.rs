@@ -1,7 +1,7 @@
 //! People and autoscalers who cordon a node, evict its pods until they are gone, and perhaps give up.
 
 use super::{
-    model::{Action, Caller, Drain, Pod, SECOND, Time, ZONES},
+    model::{Action, Caller, Drain, Drainer, Pod, SECOND, Time, ZONES},
     world::World,
 };
 
@@ -21,49 +21,65 @@ impl World {
         current.is_some_and(|current| current.uid == pod.uid && !current.terminating)
     }
 
-    pub fn cordon(&mut self, zone: usize, removes_node: bool) {
-        self.drains.push(Drain { zone, from: self.now, until: Time::MAX, removes_node });
+    pub fn begin_drain(&mut self, drain: Drain) {
+        self.drains.push(drain);
+        self.store_node(drain.zone);
+    }
+
+    pub fn end_drain(&mut self, zone: usize) {
+        if let Some(drain) = self.drains.iter_mut().rfind(|drain| drain.zone == zone) {
+            drain.until = self.now;
+        }
         self.store_node(zone);
+    }
+
+    /// Evicts a pod as the drainer of its node would, if it is still there.
+    pub fn ask_as(&mut self, drainer: Drainer, pod: &Pod, action: Action) {
+        let is_marked = || self.cluster[pod.namespace].pods[&pod.name].is_marked;
+        if !self.is_still_active(pod)
+            || (drainer == Drainer::Karpenter && action == Action::Evict && is_marked())
+        {
+            return;
+        }
+        let caller = if drainer == Drainer::Person { Caller::Person } else { Caller::Autoscaler };
+        self.ask(pod.namespace, &pod.name, action, caller);
     }
 
     pub fn drain(&mut self) {
         let (zone, length) = (self.dice.usize(..ZONES), self.dice.u64(SECOND..55 * SECOND));
         if self.now >= self.quiet_until {
-            let by_autoscaler = self.one_in(4);
-            self.drain_for(zone, length, by_autoscaler);
+            let drainer = match self.dice.u8(..6) {
+                0 => Drainer::ClusterAutoscaler,
+                1 => Drainer::Karpenter,
+                _ => Drainer::Person,
+            };
+            let deadline = self.one_in(5).then(|| [10, 30][self.dice.usize(..2)] * SECOND);
+            self.drain_for(Drain { deadline, ..Drain::new(zone, self.now, drainer) }, length);
         }
     }
 
-    /// An autoscaler deletes the pods that are left just before the end.
-    pub fn drain_for(&mut self, zone: usize, length: Time, by_autoscaler: bool) {
+    /// Just before the end, the drainer may delete the pods that are left.
+    pub fn drain_for(&mut self, drain: Drain, length: Time) {
+        let (zone, began) = (drain.zone, self.now);
         if self.drain_of(zone).is_some() {
             return;
         }
-        let (began, number) = (self.now, self.drains.len());
-        self.cordon(zone, by_autoscaler);
-        let caller = if by_autoscaler { Caller::Autoscaler } else { Caller::Person };
+        self.begin_drain(drain);
         // Some callers go away, and leave the node cordoned.
         let patience = if self.one_in(4) { SECOND } else { length };
         let mut attempts = Vec::new();
         for time in (began + 20..began + patience).step_by(5 * SECOND as usize) {
             attempts.push((time, Action::Evict));
         }
-        if by_autoscaler {
+        if self.one_in(if drain.is_by_autoscaler() { 2 } else { 4 }) {
             attempts.push((began + length - 500, Action::Delete));
         }
         for pod in self.pods_in(zone) {
             for (time, action) in attempts.clone() {
                 let pod = pod.clone();
-                self.at(time, move |world| {
-                    if world.is_still_active(&pod) {
-                        world.ask(pod.namespace, &pod.name, action, caller);
-                    }
-                });
+                self.at(time, move |world| world.ask_as(drain.drainer, &pod, action));
             }
         }
-        self.at(began + length, move |world| {
-            world.drains[number].until = world.now;
-            world.store_node(zone);
-        });
+        self.at(began + length, move |world| world.end_drain(zone));
     }
 }

@@ -41,6 +41,11 @@ impl World {
         match pod.container {
             _ if pod.terminating => self.finish_terminating(namespace, name),
             Container::Absent => self.later_in_pod(namespace, name, held + 10..held + 200, |world, pod| {
+                if world.setup.is_of_upgrades() && world.drain_of(pod.zone()).is_some() {
+                    let (namespace, name) = (pod.namespace, pod.name.clone());
+                    world.after(200..SECOND, move |world| world.attend_to(namespace, &name));
+                    return false;
+                }
                 (pod.scheduled, pod.status.run) = (true, Some(0));
                 world.begin_start(pod);
                 true

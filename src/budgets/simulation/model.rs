@@ -205,6 +205,11 @@ pub struct Pod {
     pub container: Container,
     /// It belongs to its Deployment, and its ReplicaSet no longer counts it.
     pub detached: bool,
+    /// When it was last detached, and for how long it had been in all before that.
+    pub detached_at: Time,
+    pub detached_for: Time,
+    /// It has Karpenter's annotation `do-not-disrupt`.
+    pub is_marked: bool,
     /// levee's condition and annotation, as JSON. The oracle never looks inside.
     pub pending: Option<Rc<str>>,
     pub surge_state: Option<Rc<str>>,
@@ -256,8 +261,32 @@ pub struct Drain {
     pub zone: usize,
     pub from: Time,
     pub until: Time,
-    /// An autoscaler has tainted the node as well as cordoned it.
-    pub removes_node: bool,
+    pub drainer: Drainer,
+    /// The Node says when the drain began.
+    pub states_time: bool,
+    /// The Node's own `levee.dev/deadline`.
+    pub deadline: Option<Time>,
+}
+
+impl Drain {
+    /// One that has yet to end.
+    pub fn new(zone: usize, from: Time, drainer: Drainer) -> Self {
+        Self { zone, from, until: Time::MAX, drainer, states_time: true, deadline: None }
+    }
+
+    pub fn is_by_autoscaler(&self) -> bool {
+        self.drainer != Drainer::Person
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Drainer {
+    /// Cordons.
+    Person,
+    /// Taints and cordons.
+    ClusterAutoscaler,
+    /// Taints, and evicts no pod that is marked.
+    Karpenter,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,6 +11,7 @@ mod knowledge;
 pub mod policies;
 mod settings;
 mod sizes;
+mod wishes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -49,6 +50,7 @@ pub struct Oracle {
     departures: Vec<policies::Departure>,
     /// When a policy was last created, changed or deleted.
     policies_changed: Time,
+    pub wishes: wishes::Wishes,
     /// How many admissions only a deadline has excused.
     pub forced: u64,
 }
@@ -138,12 +140,9 @@ impl Case<'_> {
                 is_delete && is_own && rules.frees_rollouts
             }
             Caller::Autoscaler => {
-                let removes_node = |drain: &Drain| {
-                    drain.removes_node
-                        && drain.zone == self.pod.zone()
-                        && drain.until >= self.knowledge.arrived
-                };
-                is_delete && self.drains.iter().any(removes_node)
+                let is_on =
+                    |drain: &Drain| drain.zone == self.pod.zone() && drain.until >= self.knowledge.arrived;
+                is_delete && self.drains.iter().any(is_on)
             }
             Caller::Person | Caller::Levee => false,
         }
@@ -285,7 +284,7 @@ impl Oracle {
             let mut believed = self.records[&budget.uid].rules.since(knowledge.budgets_horizon());
             let is_exempt = believed.any(|rules| case.is_exempt_from(rules, namespace));
             drop(believed);
-            if is_exempt || self.has_deadline_passed(budget, case, now) {
+            if is_exempt || self.passed_deadline(namespace, budget, case, now).is_some() {
                 passes_limit_of.insert(budget.uid);
             }
             if !self.binds(namespace, budget, case) {
@@ -377,9 +376,12 @@ impl Oracle {
         if verdict.is_ok() && rules.by_zone && since < knowledge.arrived {
             verdict = self.check_zones(budget, case.pod).and(verdict);
         }
-        if verdict.is_ok() && rules.gate && since < knowledge.pods_horizon() {
+        let is_clearing_up = case.action == Action::Delete
+            && case.caller == Caller::ReplicaSetController
+            && self.wishes.is_clearing_up(case.pod.app, knowledge.arrived);
+        if verdict.is_ok() && rules.gate && !is_clearing_up && since < knowledge.pods_horizon() {
             verdict = self.check_gate(budget, case, now).and(verdict);
         }
-        verdict.or_else(|flaw| self.check_deadline(budget, case, now, flaw))
+        verdict.or_else(|flaw| self.check_deadline(namespace, budget, case, now, flaw))
     }
 }

@@ -28,6 +28,8 @@ use crate::{
 /// After a fault has ended, a replica gets this long to finish slow calls and to repeat failed ones.
 const RECOVERY: Time = 15 * SECOND;
 
+pub const SURGE_TIMEOUT: Time = 60 * SECOND;
+
 pub struct Peer {
     pub machines: Machines,
     /// Tells what was meant for an earlier process.
@@ -62,7 +64,7 @@ fn skew(dice: &mut Rng, features: Features) -> i64 {
 impl Peer {
     pub fn new(dice: &mut Rng, features: Features, now: Time) -> Self {
         let config = Config {
-            lapses: Lapses { surge: Duration::from_secs(60), ..Lapses::default() },
+            lapses: Lapses { surge: Duration::from_millis(SURGE_TIMEOUT), ..Lapses::default() },
             stale_after: Duration::from_secs(30),
             autoscalers: vec![wire::user(Caller::Autoscaler).into()],
             // Work on a whole namespace then takes several steps, between which the namespace can change.

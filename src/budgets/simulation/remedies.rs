@@ -52,25 +52,47 @@ impl World {
         Reply::Written(Ok(self.cluster.revision))
     }
 
+    fn is_untroubled(&self) -> bool {
+        self.peers.iter().all(|peer| peer.is_untroubled(self.now))
+    }
+
     fn named_pod(&mut self, namespace: usize, named: &Owner) -> Option<&mut Pod> {
         self.cluster[namespace].pods.get_mut(&*named.name.name).filter(|pod| named.uid.parse() == Ok(pod.uid))
     }
 
     fn mark(&mut self, namespace: usize, named: &Owner, condition: &Value) -> Option<()> {
         self.named_pod(namespace, named)?.pending = Some(condition.to_string().into());
+        self.totals.records += 1;
         self.store_pod(namespace, &named.name.name);
         Some(())
     }
 
     /// Detaches a pod, or puts it back.
     fn patch(&mut self, namespace: usize, named: &Owner, metadata: &Value) -> Option<()> {
+        let now = self.now;
         let pod = self
             .named_pod(namespace, named)
             .filter(|pod| metadata["resourceVersion"] == pod.version.to_string().as_str())?;
         pod.surge_state = Some(metadata["annotations"][wire::SURGE_STATE].to_string().into());
-        if let Some(hash) = metadata["labels"].get(wire::TEMPLATE_HASH) {
-            pod.detached = hash.is_null();
-            self.totals.surges += u64::from(hash.is_null());
+        if let Some(mark) = metadata["annotations"].get(wire::DO_NOT_DISRUPT) {
+            pod.is_marked = !mark.is_null();
+        }
+        match metadata["labels"].get(wire::TEMPLATE_HASH) {
+            Some(Value::Null) => {
+                (pod.detached, pod.detached_at) = (true, now);
+                let (pod, is_prompt) = (pod.clone(), self.is_untroubled());
+                self.totals.surges += 1;
+                if let Err(flaw) = self.oracles[namespace].wishes.detached(&pod, &self.drains, is_prompt, now)
+                {
+                    self.found_unsafe(namespace, flaw);
+                }
+            }
+            Some(_) => {
+                (pod.detached, pod.detached_for) = (false, pod.detached_for + now - pod.detached_at);
+                let app = pod.app;
+                self.oracles[namespace].wishes.put_back(app, now);
+            }
+            None => {}
         }
         self.store_pod(namespace, &named.name.name);
         Some(())
@@ -78,7 +100,10 @@ impl World {
 
     /// levee's own evictions are reviewed like any other.
     fn evict(&mut self, namespace: usize, named: &Owner) -> Option<()> {
-        self.named_pod(namespace, named)?;
+        let pod = self.named_pod(namespace, named)?.clone();
+        if let Err(flaw) = self.oracles[namespace].wishes.evicted_by_levee(&pod) {
+            self.found_unsafe(namespace, flaw);
+        }
         self.ask(namespace, &named.name.name, Action::Evict, Caller::Levee);
         Some(())
     }
@@ -100,23 +125,4 @@ impl World {
         self.store_set(namespace, app, revision);
         Some(())
     }
-}
-
-#[test]
-fn a_delete_that_a_replica_set_no_longer_wants_does_not_keep_a_pod_from_its_surge() {
-    use super::{
-        model::{Choice, Limit, Rules, SECOND, Shape},
-        setup::Focus,
-    };
-    let mut world = World::focused(0, &[Focus::Drains, Focus::Only(Shape::Deployment)]);
-    world.drafts[0] = vec![Rules { surge: true, ..Rules::new(Choice::App(0), Limit::MaxUnavailable(0)) }];
-    world.start();
-    world.run_until(30 * SECOND).unwrap();
-    let pod = world.cluster[0].active_pods(0).next().unwrap().clone();
-    world.ask(0, &pod.name, Action::Delete, Caller::ReplicaSetController);
-    for _ in 0..4 {
-        world.run_until(world.now + 5 * SECOND).unwrap();
-        world.ask(0, &pod.name, Action::Evict, Caller::Person);
-    }
-    assert_eq!((world.totals.surges, world.is_still_active(&pod)), (1, false));
 }

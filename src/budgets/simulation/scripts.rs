@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{
-    model::{SECOND, Time, ZONES},
+    model::{Drain, Drainer, SECOND, Time, ZONES},
     sabotage::Sabotage,
     world::{REPLICAS, World},
 };
@@ -24,6 +24,8 @@ pub enum Script {
     /// A replica misses a reservation from start to end, lists the budgets again, and becomes the leader
     /// while its pod watch is still silent.
     MissedReservation,
+    /// In place of a storm, all nodes are [upgraded](super::upgrades) at once.
+    Upgrades,
 }
 
 impl Script {
@@ -35,6 +37,7 @@ impl Script {
             Self::StuckDrains,
             Self::UnseenBudgets,
             Self::MissedReservation,
+            Self::Upgrades,
         ];
         all.get(seed as usize % 16).copied()
     }
@@ -48,7 +51,7 @@ impl World {
             Some(Script::UnseenBudgets) => self.play(120 * SECOND, Self::hide_budgets),
             Some(Script::MissedReservation) => self.play(60 * SECOND, Self::hide_reservation),
             Some(Script::ForeignStatus) => self.at(self.setup.storm_end, Self::restore_foreign_statuses),
-            Some(Script::LateRepeats) | None => {}
+            Some(Script::LateRepeats | Script::Upgrades) | None => {}
         }
         if self.sabotage == Some(Sabotage::ConstantRecounts) {
             self.repeat(100..SECOND, self.setup.storm_end, Self::recount_unannounced);
@@ -84,7 +87,7 @@ impl World {
         (self.quiet_until, self.starts_held_until) = (self.now + 115 * SECOND, self.now + 115 * SECOND);
         self.at(self.now + 55 * SECOND, |world| {
             for zone in 0..ZONES {
-                world.drain_for(zone, 55 * SECOND, false);
+                world.drain_for(Drain::new(zone, world.now, Drainer::Person), 55 * SECOND);
             }
         });
     }

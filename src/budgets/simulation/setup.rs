@@ -59,8 +59,15 @@ pub enum Focus {
 }
 
 impl Setup {
+    pub fn is_of_upgrades(&self) -> bool {
+        self.script == Some(Script::Upgrades)
+    }
+
     pub fn draw(seed: u64, dice: &mut Rng) -> Self {
         let script = Script::of(seed);
+        if script == Some(Script::Upgrades) {
+            return Self::focused(&[Focus::Drains, Focus::Script(Script::Upgrades)]);
+        }
         let drains = dice.u8(..4) == 0 || script == Some(Script::StuckDrains);
         let features = Features {
             drains,

@@ -32,6 +32,7 @@ pub struct Change {
 
 /// What a watch delivers.
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "the large variant is the common one")]
 pub enum Content {
     Object(Object),
     Policy(Box<StoredPolicy>),

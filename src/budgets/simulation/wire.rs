@@ -14,7 +14,7 @@ pub use self::{
     owners::{lookup, owners, set_name},
 };
 use super::{
-    model::{App, Caller, Drain, GroupKey, Namespace, Pdb, Pod, Shape, Time},
+    model::{App, Caller, Drain, Drainer, GroupKey, Namespace, Pdb, Pod, Shape, Time},
     setup::Features,
 };
 pub use crate::budgets::{api::Status, index::pod::PodObject};
@@ -28,6 +28,7 @@ use crate::{
 
 pub const NAMESPACES: [&str; 3] = ["ns0", "ns1", "ns2"];
 pub const SURGE_STATE: &str = "levee.dev/surge-state";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 /// The prefix of LeaderWorkerSet's labels and annotations.
 const LWS: &str = "leaderworkerset.sigs.k8s.io";
@@ -170,16 +171,27 @@ pub fn node_key(zone: usize) -> Key {
 }
 
 pub fn node(zone: usize, drain: Option<Drain>) -> Node {
-    let mut taints = Vec::new();
-    if let Some(drain) = drain {
-        let added = wall(drain.from);
+    let mut metadata = json!({"labels": {"zone": format!("zone{zone}")}});
+    let Some(Drain { from, drainer, states_time, deadline, .. }) = drain else {
+        return read(json!({"metadata": metadata}));
+    };
+    let (time, mut taints) = (states_time.then(|| format!("{:.0}", wall(from))), Vec::new());
+    if drainer == Drainer::Karpenter {
+        taints.push(json!({"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}));
+        metadata["deletionTimestamp"] = json!(time);
+    } else {
         taints.push(
-            json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": added}),
+            json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": time}),
         );
-        if drain.removes_node {
-            taints.push(json!({"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}));
-        }
     }
-    let spec = json!({"unschedulable": drain.is_some(), "taints": taints});
-    read(json!({"metadata": {"labels": {"zone": format!("zone{zone}")}}, "spec": spec}))
+    if drainer == Drainer::ClusterAutoscaler {
+        let value = wall(from).as_second().to_string();
+        taints.push(json!({"key": "ToBeDeletedByClusterAutoscaler", "value": value, "effect": "NoSchedule"}));
+    }
+    if let Some(deadline) = deadline {
+        metadata["annotations"] = json!({"levee.dev/deadline": format!("{}s", deadline / 1000)});
+    }
+    read(
+        json!({"metadata": metadata, "spec": {"unschedulable": drainer != Drainer::Karpenter, "taints": taints}}),
+    )
 }

@@ -15,7 +15,9 @@ use super::{
     sabotage::Sabotage,
     scenario,
     setup::{Focus, Setup},
+    upgrades,
 };
+use crate::budgets::checks::refusal::Refusal;
 
 /// By then every pod serves, and every replica is ready.
 const STORM_BEGINS: Time = 30 * SECOND;
@@ -37,6 +39,8 @@ pub struct Totals {
     /// Beyond the limit, after a deadline.
     pub forced: u64,
     pub surges: u64,
+    /// Nodes that were drained side by side, and came back.
+    pub reboots: u64,
     pub rollouts: u64,
     /// Abandoned ReplicaSets that levee has scaled down.
     pub unblocked: u64,
@@ -45,6 +49,8 @@ pub struct Totals {
     pub refusals: u64,
     pub faults: u64,
     pub restores: u64,
+    /// Writes of a pod's condition.
+    pub records: u64,
     /// Everything that levee has had stored.
     pub writes: u64,
     pub steps: u64,
@@ -56,12 +62,14 @@ impl std::ops::AddAssign for Totals {
         self.at_the_limit += other.at_the_limit;
         self.forced += other.forced;
         self.surges += other.surges;
+        self.reboots += other.reboots;
         self.rollouts += other.rollouts;
         self.unblocked += other.unblocked;
         self.generated += other.generated;
         self.refusals += other.refusals;
         self.faults += other.faults;
         self.restores += other.restores;
+        self.records += other.records;
         self.writes += other.writes;
         self.steps += other.steps;
     }
@@ -107,6 +115,7 @@ pub struct World {
     pub oracles: Vec<Oracle>,
     pub totals: Totals,
     flaw: Option<Flaw>,
+    pub last_refusal: Option<Refusal>,
     /// What was still wrong at the last look in the calm.
     pub stuck: Option<String>,
 }
@@ -121,7 +130,11 @@ impl World {
         let mut dice = Rng::with_seed(seed);
         let setup = if focus.is_empty() { Setup::draw(seed, &mut dice) } else { Setup::focused(focus) };
         let features = setup.features;
-        let (cluster, drafts) = scenario::cluster(&mut dice, features);
+        let (cluster, drafts) = if setup.is_of_upgrades() {
+            upgrades::stores(&mut dice)
+        } else {
+            scenario::cluster(&mut dice, features)
+        };
         Self {
             now: 0,
             tasks: BTreeMap::new(),
@@ -145,6 +158,7 @@ impl World {
             oracles: drafts.iter().map(|_| Oracle::default()).collect(),
             totals: Totals::default(),
             flaw: None,
+            last_refusal: None,
             stuck: None,
             dice,
             cluster,
@@ -156,8 +170,12 @@ impl World {
         self.trace(|world| format!("{:?} {:?}", world.setup, world.cluster));
         self.start();
         self.run_until(STORM_BEGINS)?;
-        self.start_storm();
-        self.run_until(self.setup.storm_end + 60 * SECOND)?;
+        if self.setup.is_of_upgrades() {
+            self.run_upgrades()?;
+        } else {
+            self.start_storm();
+            self.run_until(self.setup.storm_end + 60 * SECOND)?;
+        }
         self.check_calm()?;
         self.totals.forced = self.oracles.iter().map(|oracle| oracle.forced).sum();
         Ok(self.totals)
@@ -173,7 +191,7 @@ impl World {
             // Only the first namespace is sure to begin with all its budgets.
             for _ in 0..self.drafts[namespace].len() {
                 let is_left_to_policy = self.setup.features.policies && self.dice.bool();
-                if !is_left_to_policy && (namespace == 0 || !self.one_in(4)) {
+                if !is_left_to_policy && (namespace == 0 || self.setup.is_of_upgrades() || !self.one_in(4)) {
                     self.write_next_draft(namespace);
                 }
             }

@@ -224,7 +224,7 @@ fn a_failure_that_only_the_forcing_replica_has_seen_is_no_replacement() {
     let evict = eviction(&pod("a", 1, json!({})));
     let status = with_count(&mut ahead, view(0), |mut count| {
         count.reserve(&evict.pod, evict.reservation(1, [].into()));
-        count.force(&evict.pod);
+        count.force(&evict.pod, Duration::from_secs(600));
         count.status()
     });
     let holds_next =

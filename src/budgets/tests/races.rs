@@ -346,8 +346,7 @@ fn a_slow_write_leaves_no_moment_in_which_a_repeat_renews_its_reservation() {
 fn a_wait_ends_though_a_restore_has_undone_the_last_write_to_its_pod() {
     let mut stage = Stage::new(1, &["b", "c"]);
     stage.step(Input::Leader(true));
-    let wait =
-        Pending { operation: Operation::Evict, caller: "".into(), since: at(0).wall, asked: at(0).wall };
+    let wait = Pending::new(Operation::Delete, "", at(0).wall);
     let conditions = json!([{"type": "Ready", "status": "True"}, wait.condition("no room")]);
     stage.set_pod(&pod("a", 1, json!({"status": {"conditions": conditions}})));
 

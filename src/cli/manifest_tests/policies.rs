@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     grants::Grant,
@@ -37,4 +37,10 @@ fn the_charts_policy_is_the_example_and_a_hook_only_if_its_crd_comes_with_it() {
     let hook = policy("policy.enabled=true,policy.maxUnavailable=2").unwrap();
     assert_eq!(hook["metadata"]["annotations"]["helm.sh/hook"], "post-install,post-upgrade");
     assert_eq!(hook["spec"]["template"]["spec"]["maxUnavailable"], 2);
+
+    let changed =
+        policy("policy.enabled=true,policy.settings.surge=false,policy.settings.deadline=30m").unwrap();
+    let expected =
+        json!({"levee.dev/mode": "audit", "levee.dev/surge": "false", "levee.dev/deadline": "30m"});
+    assert_eq!(changed["spec"]["template"]["metadata"]["annotations"], expected);
 }

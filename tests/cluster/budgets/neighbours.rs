@@ -35,6 +35,11 @@ pub async fn autoscalers_delete_only_from_nodes_that_are_going(World { sandbox, 
             "system:serviceaccount:karpenter:karpenter",
             json!({"metadata": {"finalizers": ["karpenter.sh/termination"]}}),
         ),
+        ("eks:node-manager", json!({"spec": {"unschedulable": true}})),
+        (
+            "system:serviceaccount:openshift-managed-upgrade-operator:managed-upgrade-operator",
+            json!({"spec": {"unschedulable": true}}),
+        ),
     ];
     for index in 0..cases.len() {
         let node = format!("going-{index}");
@@ -42,7 +47,7 @@ pub async fn autoscalers_delete_only_from_nodes_that_are_going(World { sandbox, 
         app.create(with(fixtures::pod(&node, "web"), json!({"spec": {"nodeName": node}}))).await;
     }
     app.ready("web", cases.len()).await;
-    app.budget("web", min_available("web", 3)).await;
+    app.budget("web", min_available("web", cases.len())).await;
     for (index, (user, change)) in cases.into_iter().enumerate() {
         let (name, autoscaler) = (format!("going-{index}"), app.acting_as(user, "autoscalers"));
         refused(autoscaler.delete(&name).await, 403, "no room");

@@ -93,6 +93,51 @@ async fn a_stateful_set_gets_past_a_broken_pod_below_the_one_that_it_waits_for()
     app.event("db-0", "RolloutUnblocked", "outdated").await;
 }
 
+/// `db-2` runs the image `new`, and the rollout waits to replace `db-1` while `db-0` is not Ready. Returns the UID of that.
+async fn rollout_behind_an_unready_pod(app: &Space, policy: &str, new: &str) -> String {
+    let spec = json!({"podManagementPolicy": policy, "updateStrategy": {"rollingUpdate": {"partition": 2}}});
+    app.run(with(fixtures::stateful_set("db", 3), json!({"spec": spec})), 3).await;
+    app.roll("StatefulSet", "db", new).await;
+    let is_new = async || Ok(json!(app.pods().get("db-2").await?.spec)["containers"][0]["image"] == new);
+    levee_sandbox::until("the first pod to be replaced", is_new).await.unwrap();
+    app.ready("db", 3).await;
+    app.budget("db", max_unavailable("db", 0)).await;
+    let everywhere = json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": 0}}}});
+    app.edit("apps/v1", "StatefulSet", "db", everywhere).await;
+    app.pending("db-1", "True", "DELETE").await;
+    app.uid("db-0").await
+}
+
+#[tokio::test]
+async fn a_stateful_sets_unready_pod_is_evicted_only_after_its_own_grace_and_onto_a_revision_that_works() {
+    let (works, ordered, failing) = together!(
+        Space::shared("wedge-works"),
+        Space::shared("wedge-ordered"),
+        Space::shared("wedge-failing")
+    );
+    let uids = together!(
+        rollout_behind_an_unready_pod(&works, "Parallel", "app:2"),
+        rollout_behind_an_unready_pod(&ordered, "OrderedReady", "app:2"),
+        rollout_behind_an_unready_pod(&failing, "Parallel", "app:2"),
+    );
+    failing.annotate("db-2", kubelet::READY, Some("false")).await;
+    failing.ready("db", 2).await;
+    for (app, ready) in [(&ordered, 2), (&failing, 1)] {
+        app.annotate("db-0", kubelet::READY, Some("false")).await;
+        app.ready("db", ready).await;
+    }
+    // The rollout has waited for an hour, and the pod has only just failed.
+    let wait = works.pending("db-1", "True", "DELETE").await;
+    let since = k8s_openapi::jiff::Timestamp::now() - k8s_openapi::jiff::SignedDuration::from_hours(1);
+    works.set_conditions("db-1", json!([with(wait, json!({"lastTransitionTime": since}))])).await.unwrap();
+    let failed = std::time::Instant::now();
+    works.annotate("db-0", kubelet::READY, Some("false")).await;
+    works.event("db-0", "RolloutUnblocked", "outdated").await;
+    assert!(failed.elapsed().as_secs() >= 10);
+    // Theirs failed earlier, so it would have gone by now.
+    assert_eq!((ordered.uid("db-0").await, failing.uid("db-0").await), (uids.1, uids.2));
+}
+
 #[tokio::test]
 async fn a_controller_replaces_its_own_unready_pods_under_if_healthy() {
     let app = Space::shared("repairs").await;

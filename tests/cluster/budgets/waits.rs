@@ -34,11 +34,12 @@ async fn a_refusal_is_recorded_once_and_turned_off_by_whatever_makes_room() {
     // Records are written in order, so any write for the other two pods would have come before this one.
     refused(app.set_image("web-1", "app:2").await, 403, "no room");
     app.pending("web-1", "True", "UPDATE").await;
-    assert_eq!((version("web-0").await, version("web-2").await), (recorded, untouched));
+    assert_eq!((version("web-0").await, version("web-2").await), (recorded.clone(), untouched));
 
     app.annotate("web-3", kubelet::READY, None).await;
-    app.pending("web-0", "False", "Allowed").await;
     app.pending("web-1", "False", "Allowed").await;
+    // Whoever evicts needs no waking, so that record stays until nobody has asked for a while.
+    assert_eq!(version("web-0").await, recorded);
 
     app.edit_budget("web", json!({"spec": {"maxUnavailable": 0}})).await;
     app.counts("web", [4, 4, 4, 0]).await;

@@ -90,6 +90,9 @@ async fn levee_can_detach_and_reattach_a_pod_and_patch_nothing_else() {
     };
 
     merge(&levee, state("declined")).await.unwrap();
+    for mark in [Some("true"), None] {
+        merge(&levee, annotations(json!({"karpenter.sh/do-not-disrupt": mark}))).await.unwrap();
+    }
     forbidden(merge(&levee, owners(json!([owner("Deployment")]))).await, "no owner");
     merge(&admin, owned("StatefulSet")).await.unwrap();
     forbidden(merge(&levee, owned("Deployment")).await, "no owner");

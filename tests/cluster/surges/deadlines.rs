@@ -3,10 +3,7 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::*;
-use crate::{
-    commands::{pdb, pdb_counts},
-    install::site::held_by,
-};
+use crate::commands::{pdb, pdb_counts};
 
 const RUNNING: &str = "Its deadline lets the pod go within";
 
@@ -14,7 +11,8 @@ pub async fn all(sandbox: &Sandbox) {
     together!(
         a_drain_goes_on_after_it(sandbox),
         it_runs_only_during_a_drain(sandbox),
-        it_cannot_overrule_a_pdb(sandbox)
+        it_cannot_overrule_a_pdb(sandbox),
+        a_nodes_own_holds_for_every_budget_one_pod_at_a_time(sandbox),
     );
 }
 
@@ -77,4 +75,34 @@ async fn it_cannot_overrule_a_pdb(sandbox: &Sandbox) {
     };
     until("the PDB to be named", says_so).await.unwrap();
     assert_eq!(app.ask(&format!("drain-check {}", app.node)).await.code, 3);
+
+    held_by("`kubectl drain --disable-eviction`", &app, "web-0").await;
+    until("the delete to pass", async || Ok(app.delete("web-0").await.map(|()| true)?)).await.unwrap();
+    // No eviction has started the clock of the other.
+    assert!(!refused(app.delete("web-1").await, 403, "no room").message.contains("deadline"));
+}
+
+async fn a_nodes_own_holds_for_every_budget_one_pod_at_a_time(sandbox: &Sandbox) {
+    let (app, _) = Scene::with(sandbox, "node-deadline", json!(fixtures::stateful_set("web", 2))).await;
+    app.budget("web", max_unavailable("web", 0)).await;
+    app.budget("other", min_available("web", 2)).await;
+    let set = async |deadline: &str| {
+        let annotation = format!("levee.dev/deadline={deadline}");
+        sandbox.kubectl_ok(["annotate", "--overwrite", "node", &app.node, &annotation]).await.unwrap();
+    };
+    app.hold_replacements();
+    app.node_is("cordon").await;
+    set("soon").await;
+    held_by("The node's levee.dev/deadline is ignored", &app, "web-0").await;
+    set(" 1H ").await;
+    held_by(&format!("{RUNNING} 60 min"), &app, "web-0").await;
+    app.ask("explain web-0").await.says(&[RUNNING]);
+    refused(app.evict("web-1").await, 429, RUNNING);
+
+    set("15s").await;
+    app.evict_patiently("web-0").await;
+    refused(app.evict("web-1").await, 429, RUNNING);
+    app.release_replacements();
+    app.drain().await;
+    app.event("other", "DeadlinePassed", "admitted beyond the limit").await;
 }

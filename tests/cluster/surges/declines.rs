@@ -1,7 +1,7 @@
 //! Where two copies may not run, or a detached pod would stop serving.
 
 use super::*;
-use crate::{commands::pdb, install::site::held_by};
+use crate::commands::pdb;
 
 pub async fn all(sandbox: &Sandbox) {
     let recreate = json!({"strategy": {"type": "Recreate"}});
@@ -12,6 +12,12 @@ pub async fn all(sandbox: &Sandbox) {
     };
     let limit = |selector| json!({"selector": {"matchLabels": selector}, "maxUnavailable": 1});
     let budget = |selector| json!({"apiVersion": "policy.kruise.io/v1beta1", "kind": "PodUnavailableBudget", "metadata": {"name": "one"}, "spec": limit(selector)});
+    let rule = json!({"topologyKey": "kubernetes.io/os", "labelSelector": {"matchLabels": {"app": "web"}}});
+    let spread = json!({"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"});
+    // No node has this label, so that both pods can run on one.
+    let terms = json!([with(&rule, json!({"topologyKey": "example.com/rack"}))]);
+    let anti_affinity =
+        json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}});
     together!(
         by_the_workload(sandbox, "recreate", deployment(1, recreate), "has the Recreate strategy"),
         by_the_workload(sandbox, "no-surge", deployment(1, max_surge(0)), "has maxSurge: 0"),
@@ -32,6 +38,15 @@ pub async fn all(sandbox: &Sandbox) {
         by_a_selector(sandbox, "hash-budget", budget, "budget one selects on pod-template-hash"),
         by_a_claim(sandbox),
         by_a_rollout(sandbox),
+        by_placement(
+            sandbox,
+            "spread",
+            json!({"topologySpreadConstraints": [with(&rule, spread)]}),
+            "required spread"
+        ),
+        by_placement(sandbox, "repelled", anti_affinity, "required anti-affinity"),
+        by_an_admission_policy(sandbox, "fixed-labels", "labels"),
+        by_an_admission_policy(sandbox, "fixed-annotations", "annotations"),
         dry_runs_and_audits_change_nothing(sandbox),
     );
 }
@@ -72,6 +87,37 @@ async fn by_a_claim(sandbox: &Sandbox) {
     app.event(&pods[0], "SurgeDeclined", "ReadWriteOnce").await;
 }
 
+async fn by_placement(sandbox: &Sandbox, name: &str, spec: Value, why: &str) {
+    let (app, pods) = Scene::shut(sandbox, name, 2, json!({"template": {"spec": spec}})).await;
+    is_declined(&app, &pods[0], why).await;
+    app.event(&pods[0], "SurgeDeclined", "matchLabelKeys: [pod-template-hash]").await;
+}
+
+/// Where not even an annotation may change, the reason is kept in the record of the wait.
+async fn by_an_admission_policy(sandbox: &Sandbox, name: &str, field: &str) {
+    let (app, pods) = Scene::shut(sandbox, name, 1, json!({})).await;
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]});
+    let expression = format!("object.metadata.{field} == oldObject.metadata.{field}");
+    let spec = json!({
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}},
+        "validations": [{"expression": expression, "message": "pods are fixed here"}],
+    });
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    for (kind, spec) in [("ValidatingAdmissionPolicy", spec), ("ValidatingAdmissionPolicyBinding", binding)] {
+        let object = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        sandbox.apply(&object.to_string()).await.unwrap();
+    }
+    let change = kube::api::Patch::Merge(json!({"metadata": {field: {"probe": "1"}}}));
+    let dry_run = kube::api::PatchParams::default().dry_run();
+    until("the policy to bind", async || Ok(app.pods().patch(&pods[0], &dry_run, &change).await.is_err()))
+        .await
+        .unwrap();
+    app.begin_surge(&pods[0]).await;
+    held_by("pods are fixed here", &app, &pods[0]).await;
+    app.event(&pods[0], "SurgeDeclined", "pods are fixed here").await;
+}
+
 async fn by_a_rollout(sandbox: &Sandbox) {
     let (app, pods) = Scene::shut(sandbox, "rolling", 1, json!({})).await;
     app.hold_replacements();
@@ -88,7 +134,7 @@ async fn dry_runs_and_audits_change_nothing(sandbox: &Sandbox) {
     let untouched = version().await;
     refused(app.could_evict(&pods[0]).await, 429, STARTS_FIRST);
     // Remedies are applied in order, so one for the dry run would have come before this one.
-    refused(app.evict(&pods[1]).await, 429, STARTS_FIRST);
+    app.begin_surge(&pods[1]).await;
     app.has(4, 1).await;
     assert_eq!(version().await, untouched);
 

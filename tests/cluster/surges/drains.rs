@@ -110,7 +110,7 @@ async fn a_policy_keeps_the_last_pod_although_its_limit_has_room(sandbox: &Sandb
         },
     });
     sandbox.apply(&policy.to_string()).await.unwrap();
-    crate::install::site::held_by("keeps the last available pod", &app, &pods[0]).await;
+    held_by("keeps the last available pod", &app, &pods[0]).await;
     assert_eq!(fewest_endpoints_in_a_drain(&app, 1).await, 1);
 }
 
@@ -133,7 +133,7 @@ async fn as_many_move_at_once_as_max_surge_allows(sandbox: &Sandbox) {
     app.hold_replacements();
     app.node_is("cordon").await;
     for pod in &pods[..3] {
-        refused(app.evict(pod).await, 429, STARTS_FIRST);
+        app.ask_in_a_drain(pod).await;
         app.pending(pod, "True", "EVICT").await;
     }
     app.has(6, 2).await;

@@ -3,7 +3,7 @@
 use levee_sandbox::{Levee, Requests};
 
 use super::*;
-use crate::{install::site::held_by, support::LEVEE};
+use crate::support::LEVEE;
 
 pub async fn all(site: &Site, levee: &mut Levee, proxy: &Proxy) {
     let mut victim = Victim { site, levee };
@@ -25,13 +25,21 @@ impl Victim<'_> {
         app.hold_replacements();
         app.node_is("cordon").await;
 
-        // Before and after the patch that detaches. Nobody asks again, so the successor goes by the pod alone.
+        // Before and after the patch that detaches.
         let (before, after) = (proxy.fail(write("?").times(1), 503), proxy.hold_replies(write("?")));
         let record = proxy.hold_replies(write("/status"));
-        refused(app.evict(pod).await, 429, STARTS_FIRST);
-        self.levee.die_at(record, None).await.unwrap();
-        self.levee.die_at(before, None).await.unwrap();
-        self.levee.die_at(after, None).await.unwrap();
+        let deaths = async {
+            for step in [record, before, after] {
+                self.levee.die_at(step, None).await.unwrap();
+            }
+        };
+        let drain = async {
+            loop {
+                app.evict(pod).await.unwrap_err();
+                tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+            }
+        };
+        tokio::select! { () = deaths => {}, never = drain => never }
         app.has(2, 1).await;
 
         let reattach = proxy.hold_replies(write("?"));
@@ -39,10 +47,9 @@ impl Victim<'_> {
         self.levee.die_at(reattach, None).await.unwrap();
         assert_eq!(app.has(1, 0).await, pods);
 
-        app.node_is("cordon").await;
-        let is_detached =
-            async || Ok(refused(app.evict(pod).await, 429, "no room").message.contains("has started"));
-        until("a second surge", is_detached).await.unwrap();
+        app.drainer(Habit::ClusterAutoscaler).mark(&app.node, true).await.unwrap();
+        app.ask_in_a_drain(pod).await;
+        app.has(2, 1).await;
         let eviction = proxy.fail(write("/eviction"), 503);
         app.release_replacements();
         self.levee.die_at(eviction, None).await.unwrap();

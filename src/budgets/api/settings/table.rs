@@ -26,6 +26,11 @@ pub const SURGE: &str = "levee.dev/surge";
 pub const MIN_READY: &str = "levee.dev/min-ready";
 pub const GATE: &str = "levee.dev/gate";
 
+/// A node can have this setting too.
+pub fn parse_deadline(value: &str) -> Result<Duration, String> {
+    text::seconds(&value.trim().to_lowercase())
+}
+
 pub struct Setting {
     pub key: &'static str,
     /// Sets the field from the annotation's trimmed value. The error says what is accepted.
@@ -139,13 +144,13 @@ pub static SETTINGS: &[Setting] = &[
     },
     Setting {
         key: DEADLINE,
-        parse: |settings, value| set(&mut settings.deadline, Some(text::seconds(&value.to_lowercase())?)),
+        parse: |settings, value| set(&mut settings.deadline, Some(parse_deadline(value)?)),
         show: Some(|settings| show_duration(settings.deadline.unwrap_or_default())),
         reference: Reference {
             default: "",
             example: "30m",
             page: "drains.md#deadlines",
-            effect: "An eviction that has held up a drain for this long is admitted beyond the limit.",
+            effect: "An eviction that has held up a drain for this long is admitted beyond the limit. It also works on a Node.",
         },
     },
     Setting {

@@ -211,6 +211,7 @@ impl Request {
         if let Some(outcome) = self.find_evicted_pod(cache, random) {
             return Step::Answer(outcome);
         }
+        self.join_line(cache, now);
         if let Some(owner) = self.renew_expired_owners(cache, now) {
             return Step::Block(Refusal::behind(format!("it is reading {}", owner.name)));
         }
@@ -247,6 +248,16 @@ impl Request {
                 Step::Block(refusal)
             }
             (Assessment::TornDown, None) => self.confirm_teardown(Owners::default()),
+        }
+    }
+
+    /// An eviction shows that the drain of its node goes on.
+    fn join_line(&mut self, cache: &mut Cache, now: Now) {
+        let Some(disruption) = self.disruption.as_mut().filter(|_| !self.dry_run) else { return };
+        disruption.is_real = true;
+        if disruption.operation == Operation::Evict {
+            let drain = cache.watches.view(&self.namespace, now).drain_of(&disruption.pod);
+            cache.watches.line.on_ask(&disruption.pod.node, drain, now.wall);
         }
     }
 
@@ -419,13 +430,13 @@ impl Request {
     /// Takes in the reply to a [`Step::Read`].
     pub fn on_reply(&mut self, reply: Reply, cache: &Cache) -> Step {
         match (std::mem::replace(&mut self.state, State::Open), reply) {
-            // Karpenter and cluster-autoscaler delete the pods that are left when their own deadline
-            // has passed. The node goes then in any case, so a refusal would only take away the pod's
-            // grace period. If the node cannot be read, the request is judged like any other.
+            // Autoscalers and managed upgrades delete the pods that are left when their own deadline has
+            // passed. The node goes then in any case, so a refusal would only take away the pod's grace
+            // period. If the node cannot be read, the request is judged like any other.
             (State::ReadingNode, Reply::Node(node)) => {
                 if let Some(Disruption { caller, .. }) = &mut self.disruption {
                     caller.is_removing_node =
-                        node.is_ok_and(|node| node.is_none_or(|node| node.drain.removing));
+                        node.is_ok_and(|node| node.is_none_or(|node| node.drain.is_on()));
                 }
                 Step::Reassess
             }

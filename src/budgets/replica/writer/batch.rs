@@ -56,11 +56,13 @@ impl Batch {
         }
 
         // A repeat for the pod that was last forced is no news.
-        let is_newly_forced = pass == Pass::Forced && count.forced.is_none();
-        if is_newly_forced {
-            count.force(&disruption.pod);
+        let mut is_forced = false;
+        if let Pass::Forced(deadline) = pass
+            && !count.was_forced(&disruption.pod)
+        {
+            count.force(&disruption.pod, deadline);
+            is_forced = !budget.settings.audit;
         }
-        let is_forced = is_newly_forced && !budget.settings.audit;
         self.reserving.push(Reserving { request, entry, audit: claim.audit, recheck, is_forced });
         Ok(())
     }

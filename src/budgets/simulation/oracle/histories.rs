@@ -2,8 +2,8 @@
 
 use super::{Case, Knowledge, Oracle, Path, policies::Deletion};
 use crate::budgets::simulation::model::{
-    Action, App, Budget, Caller, Choice, Cluster, Container, Drain, GroupKey, Grouping, Limit, Namespace,
-    Pod, Policy, Rules, SECOND, Shape, Status, Time,
+    Action, App, Budget, Caller, Choice, Cluster, Container, Drain, Drainer, GroupKey, Grouping, Limit,
+    Namespace, Pod, Policy, Rules, SECOND, Shape, Status, Time,
 };
 
 /// When the event of most histories happens.
@@ -349,14 +349,14 @@ fn only_the_callers_that_a_budget_names_pass_its_limit() {
 }
 
 #[test]
-fn an_autoscaler_passes_only_with_a_delete_from_a_node_that_it_is_removing() {
-    let removal = Drain { zone: 0, from: 0, until: T, removes_node: true };
+fn an_autoscaler_passes_only_with_a_delete_from_a_node_that_is_being_drained() {
+    let removal = Drain { until: T, ..Drain::new(0, 0, Drainer::Karpenter) };
     let cases = [
         (removal, Action::Delete, true),
         (removal, Action::Evict, false),
         (Drain { until: T - 1, ..removal }, Action::Delete, false),
         (Drain { zone: 1, ..removal }, Action::Delete, false),
-        (Drain { removes_node: false, ..removal }, Action::Delete, false),
+        (Drain { drainer: Drainer::Person, ..removal }, Action::Delete, true),
     ];
     for (drain, action, is_accepted) in cases {
         let mut history = History {
@@ -446,7 +446,7 @@ fn a_gates_yes_counts_only_for_the_request_that_asked_and_well_after_the_last_po
 /// Pods 0 and 3 are on a node that is being drained, and were refused at once.
 fn stuck_drain(until: Time) -> History {
     let mut history = History::new(Rules { deadline: Some(100), ..whole_app(NONE_MAY_GO) });
-    history.drains.push(Drain { zone: 0, from: T, until, removes_node: false });
+    history.drains.push(Drain { until, ..Drain::new(0, T, Drainer::Person) });
     for pod in ["0", "3"] {
         history.oracle.refused(&history.namespace.pods[pod], T);
     }
@@ -463,6 +463,58 @@ fn a_deadline_passes_only_for_a_pod_that_has_held_up_a_drain_for_so_long() {
             is_accepted,
             "{pod} {waited} {until}"
         );
+    }
+}
+
+#[test]
+fn a_deadline_lets_a_delete_pass_unless_it_is_a_rollouts() {
+    let cases = [
+        (Caller::Person, Action::Delete, true),
+        (Caller::StatefulSetController, Action::Delete, false),
+        (Caller::Person, Action::SetImage(1), false),
+    ];
+    for (caller, action, is_accepted) in cases {
+        let mut history = History { caller, ..stuck_drain(Time::MAX) };
+        assert_eq!(history.accepts(T + 100, action, "0", &told(T + 100)), is_accepted);
+    }
+}
+
+#[test]
+fn a_nodes_deadline_counts_where_it_is_the_shorter() {
+    for (deadline, waited, is_accepted) in [(50, 50, true), (50, 49, false), (200, 100, true)] {
+        let mut history = stuck_drain(Time::MAX);
+        history.drains[0].deadline = Some(deadline);
+        assert_eq!(history.evicts("0", told(T + waited)), is_accepted);
+    }
+}
+
+#[test]
+fn only_an_autoscalers_drain_goes_on_after_a_break_and_only_within_an_hour() {
+    let (person, autoscaler, hour) = (Drainer::Person, Drainer::ClusterAutoscaler, 3600 * SECOND);
+    let cases = [
+        (autoscaler, autoscaler, hour, true),
+        (autoscaler, autoscaler, hour + 1, false),
+        (person, autoscaler, hour, false),
+        (autoscaler, person, hour, false),
+    ];
+    for (first, second, pause, is_accepted) in cases {
+        let mut history = stuck_drain(T + 10);
+        history.drains[0].drainer = first;
+        history.drains.push(Drain::new(0, T + 10 + pause, second));
+        assert_eq!(history.evicts("0", told(T + 20 + pause)), is_accepted, "{first:?} {second:?} {pause}");
+    }
+}
+
+#[test]
+fn only_a_replica_set_passes_a_gate_and_only_soon_after_a_pod_was_put_back() {
+    let set = Caller::ReplicaSetController;
+    for (caller, age, is_accepted) in
+        [(set, 120 * SECOND, true), (set, 120 * SECOND + 1, false), (Caller::Person, 1, false)]
+    {
+        let rules = Rules { gate: true, ..whole_app(ONE_MAY_GO) };
+        let mut history = History { caller, ..History::of(Shape::Deployment, Some(rules)) };
+        history.oracle.wishes.put_back(0, T);
+        assert_eq!(history.accepts(T + age, Action::Delete, "0", &told(T + age)), is_accepted);
     }
 }
 

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::{Case, MEMORY, Oracle};
-use crate::budgets::simulation::model::{Action, Budget, Drain, Namespace, Pod, SECOND, Time, ZONES};
+use crate::budgets::simulation::model::{Action, Budget, Caller, Namespace, Pod, SECOND, Time, ZONES};
 
 /// A gate has this long to notice that the last pod has gone.
 const GATE_PAUSE: Time = 5 * SECOND;
+/// An autoscaler that comes back within this time goes on with the same drain.
+const AUTOSCALER_RETURNS: Time = 3600 * SECOND;
 
 /// Which pods a budget last let go.
 #[derive(Default)]
@@ -23,6 +25,7 @@ pub struct Turns {
 struct Forced {
     pod: u64,
     arrived: Time,
+    deadline: Time,
     /// The replica had every change from before this time.
     horizon: Time,
 }
@@ -60,35 +63,58 @@ impl Oracle {
         Ok(())
     }
 
-    /// Whether the request is an eviction that has held up a drain for the budget's whole deadline.
-    pub(super) fn has_deadline_passed(&self, budget: &Budget, case: &Case<'_>, now: Time) -> bool {
-        let (Some(deadline), Action::Evict) = (budget.rules.deadline, case.action) else { return false };
-        let horizon = case.knowledge.sizes_horizon(false);
-        let has_lasted = |drain: &Drain| {
-            drain.zone == case.pod.zone() && drain.from + deadline <= now && drain.until >= horizon
-        };
-        self.first_refusals.get(&case.pod.uid).is_some_and(|first| first + deadline <= now)
-            && case.drains.iter().any(has_lasted)
+    /// The shortest deadline, of the budget or of the node, for which the pod has held up a drain.
+    pub(super) fn passed_deadline(
+        &self,
+        namespace: &Namespace,
+        budget: &Budget,
+        case: &Case<'_>,
+        now: Time,
+    ) -> Option<Time> {
+        let is_own_controller = case.caller != Caller::Person
+            && !case.pod.detached
+            && namespace.apps[case.pod.app].shape.controller() == case.caller;
+        if case.action.is_update() || (case.action == Action::Delete && is_own_controller) {
+            return None;
+        }
+        let (first_refusal, horizon) =
+            (*self.first_refusals.get(&case.pod.uid)?, case.knowledge.sizes_horizon(false));
+        let (mut passed, mut last_by_autoscaler) = (Vec::new(), None);
+        for drain in case.drains.iter().filter(|drain| drain.zone == case.pod.zone()) {
+            let mut began = drain.from;
+            if drain.is_by_autoscaler() {
+                if let Some((from, until)) = last_by_autoscaler
+                    && drain.from <= Time::saturating_add(until, AUTOSCALER_RETURNS)
+                {
+                    began = from;
+                }
+                last_by_autoscaler = Some((began, drain.until));
+            }
+            if drain.until >= horizon {
+                let deadlines = budget.rules.deadline.into_iter().chain(drain.deadline);
+                passed.extend(deadlines.filter(|deadline| began.max(first_refusal) + deadline <= now));
+            }
+        }
+        passed.into_iter().min()
     }
 
     /// Only a deadline that has passed excuses `flaw`, and its pod goes alone until it is replaced.
     pub(super) fn check_deadline(
         &mut self,
+        namespace: &Namespace,
         budget: &Budget,
         case: &Case<'_>,
         now: Time,
         flaw: String,
     ) -> Result<bool, String> {
-        let (Case { pod, knowledge, .. }, Some(deadline)) = (case, budget.rules.deadline) else {
-            return Err(flaw);
+        let Case { pod, knowledge, .. } = case;
+        let Some(deadline) = self.passed_deadline(namespace, budget, case, now) else {
+            return Err(format!("{flaw}; no deadline has passed"));
         };
-        if !self.has_deadline_passed(budget, case, now) {
-            return Err(format!("{flaw}; its deadline has not passed"));
-        }
         let turns = &mut self.records.entry(budget.uid).or_default().turns;
         if let Some(last) = turns.forced
             && last.pod != pod.uid
-            && now < last.arrived + deadline
+            && now < last.arrived + deadline.min(last.deadline)
         {
             let mut changes = self.last_changes.iter().filter(|(app, _)| budget.rules.choice.has_app(**app));
             if !changes.any(|(_, time)| *time >= last.horizon) {
@@ -98,7 +124,7 @@ impl Oracle {
         // The next deadline runs from the pod's first admission, since levee is not told whether one lands.
         let first = turns.offered.filter(|turn| turn.pod == pod.uid && now < turn.arrived + MEMORY);
         let arrived = first.map_or(knowledge.arrived, |first| first.arrived);
-        let forced = Forced { pod: pod.uid, arrived, horizon: knowledge.sizes_horizon(false) };
+        let forced = Forced { pod: pod.uid, arrived, deadline, horizon: knowledge.sizes_horizon(false) };
         turns.offered = Some(forced);
         if case.lands && turns.forced.is_none_or(|last| last.pod != pod.uid) {
             turns.forced = Some(forced);

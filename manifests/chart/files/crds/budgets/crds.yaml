@@ -279,11 +279,17 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  deadlineSeconds:
+                    description: The deadline that had passed, in seconds.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   pod:
                     description: The pod's name.
                     type: string
                   time:
-                    description: When its eviction was admitted.
+                    description: When its removal was admitted.
                     type: string
                   uid:
                     description: The pod's UID.
@@ -480,6 +486,11 @@ spec:
                   - needs
                   - owner
                   type: object
+                type: array
+              vacatedNodes:
+                description: The nodes being drained that pods were evicted from, until no pod is missing.
+                items:
+                  type: string
                 type: array
             required:
             - currentAvailable
@@ -757,11 +768,17 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  deadlineSeconds:
+                    description: The deadline that had passed, in seconds.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   pod:
                     description: The pod's name.
                     type: string
                   time:
-                    description: When its eviction was admitted.
+                    description: When its removal was admitted.
                     type: string
                   uid:
                     description: The pod's UID.
@@ -958,6 +975,11 @@ spec:
                   - needs
                   - owner
                   type: object
+                type: array
+              vacatedNodes:
+                description: The nodes being drained that pods were evicted from, until no pod is missing.
+                items:
+                  type: string
                 type: array
             required:
             - currentAvailable

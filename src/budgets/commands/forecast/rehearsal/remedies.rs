@@ -1,12 +1,16 @@
 //! Plays what levee itself does about a refused eviction: surges and deadlines.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{Fate, Rehearsal, Scheduler, names};
 use crate::{
     budgets::{
         api::surge::{Detached, SurgeState, TEMPLATE_HASH},
-        checks::{deadline::Deadline, refusal::Refusal, surge::Surge},
+        checks::{
+            deadline::Deadline,
+            refusal::Refusal,
+            surge::{self, Surge},
+        },
         index::pod::Pod,
     },
     runtime::selector::Labels,
@@ -23,17 +27,14 @@ impl Rehearsal<'_> {
         else {
             return;
         };
-        let max_surge = index.owners.link(deployment).found().map_or(0, |found| found.rollout.max_surge);
-        if index.pods.active_of(deployment) >= max_surge {
+        if surge::free_slots(index, deployment) == 0 {
             return;
         }
         let Some(set) = pod.owner.as_deref() else { return };
-        let detached = Detached {
-            replica_set: set.clone(),
-            hash: pod.labels.label(TEMPLATE_HASH).unwrap_or_default().to_owned(),
-            since: self.cluster.now.wall,
-            cordoned: true,
-        };
+        let hash = pod.labels.label(TEMPLATE_HASH).unwrap_or_default();
+        // The rehearsal's clock stands still, so the time for creating the replacement has to be over already.
+        let since = self.cluster.now.wall.saturating_sub(Duration::from_secs(60)).unwrap_or_default();
+        let detached = Detached::new(set.clone(), hash, since);
         (pod.owner, pod.surge) =
             (Some(Arc::new(deployment.clone())), Some(Box::new(SurgeState::Detached(detached))));
         self.snapshot.namespace.set_pod(&pod.name, Some(pod.clone()));
@@ -51,6 +52,8 @@ impl Rehearsal<'_> {
                     if let (Some(scheduler), Some(needs)) = (scheduler.as_deref_mut(), self.needs_of(&pod)) {
                         scheduler.add_pod(node, needs);
                     }
+                    // It has been Ready for long enough by the next round.
+                    attached.state_since = 0;
                     (attached.name, attached.node) =
                         (format!("the replacement of {}", pod.name).into(), node.into());
                     self.snapshot.namespace.set_pod(&attached.name.clone(), Some(attached));
@@ -71,7 +74,7 @@ impl Rehearsal<'_> {
         let longest = |refusals: &[Refusal]| {
             let left = refusals.iter().map(|refusal| match refusal.relief.deadline? {
                 Deadline::Running { left, .. } => Some(left),
-                Deadline::Powerless => None,
+                Deadline::Powerless | Deadline::Unreadable => None,
             });
             left.collect::<Option<Vec<_>>>()?.into_iter().max()
         };
