@@ -14,6 +14,7 @@ mod replicas;
 mod report;
 mod run;
 mod stand_in;
+mod upgrade;
 mod waits;
 
 use std::path::PathBuf;
@@ -29,7 +30,10 @@ const LEVEE: &str = env!("CARGO_BIN_EXE_levee");
 #[derive(Parser)]
 struct Options {
     /// Which parts to run
-    #[arg(value_delimiter = ',', default_value = "waits,evictions,memory,scale,crowd,neighbours,load")]
+    #[arg(
+        value_delimiter = ',',
+        default_value = "waits,upgrade,evictions,memory,scale,crowd,neighbours,load"
+    )]
     parts: Vec<Part>,
     /// How often to repeat each timed measure
     #[arg(long, default_value_t = 11)]
@@ -46,6 +50,8 @@ struct Options {
 enum Part {
     /// Rollouts and drains
     Waits,
+    /// Many nodes, drained side by side
+    Upgrade,
     /// Bursts and single requests
     Evictions,
     /// 10,000 real pods, and the largest cluster
@@ -95,6 +101,7 @@ async fn main() -> Result<()> {
                 }
             }
             Part::Waits => waits::run(options.rounds, &mut report).await?,
+            Part::Upgrade => upgrade::run(&mut report).await?,
             Part::Memory => {
                 footprint::real_pods(&cluster(&[]).await?, &mut report).await?;
                 footprint::largest_cluster(&cluster(&[]).await?, &mut report).await?;

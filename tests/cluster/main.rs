@@ -14,6 +14,8 @@ mod commands;
 
 mod control_plane;
 
+mod drains;
+
 mod extensions;
 
 mod faults;
