@@ -22,6 +22,7 @@ pub mod supervisor;
 pub mod text;
 pub mod time;
 pub mod watch;
+pub mod worker;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 

@@ -13,10 +13,12 @@ use parking_lot::Mutex;
 use tokio::{net::TcpListener, task::AbortHandle};
 use tracing::info;
 
-use super::{metrics::Metrics, supervisor::Supervisor};
+use super::{metrics::Metrics, supervisor::Supervisor, worker::Worker};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MAX_CONNECTIONS: usize = 64;
+
+static SCRAPES: Worker = Worker::new();
 
 /// What this replica still waits for. Once ready it stays so until shutdown: a replica in trouble
 /// answers 429, which a drain waits on, while a Service with no endpoint gives 500, which ends one.
@@ -79,7 +81,7 @@ pub async fn serve(
 fn routes(metrics: Metrics, readiness: Readiness, supervisor: Supervisor) -> Router {
     let scrape = move || async move {
         // The text for thousands of budgets takes too long to make on a thread that answers reviews.
-        let Ok(Ok(text)) = tokio::task::spawn_blocking(move || metrics.encode()).await else {
+        let Some(Ok(text)) = SCRAPES.run(move || metrics.encode()).await else {
             return Err(StatusCode::INTERNAL_SERVER_ERROR);
         };
         Ok(([(CONTENT_TYPE, OPEN_METRICS)], text))

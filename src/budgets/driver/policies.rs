@@ -23,8 +23,10 @@ use crate::{
         },
         replica::io::WriteError,
     },
-    runtime::{client::found, discovery::Resource, meta::MetaOnly},
+    runtime::{client::found, discovery::Resource, meta::MetaOnly, worker::Worker},
 };
+
+static PLANS: Worker = Worker::new();
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -53,7 +55,7 @@ pub async fn call(client: &Client, budget_api: Resource, call: Call) -> Reply {
     let policies = POLICIES.preferred().api(client, "");
     match call {
         Call::Plan(job) => {
-            let planned = tokio::task::spawn_blocking(|| job.run()).await;
+            let planned = PLANS.run(|| job.run()).await;
             Reply::Planned(Box::new(planned.unwrap_or(Planned::Failed)))
         }
         Call::Write(namespace, step) => Reply::Written(take(client, budget_api, &namespace, &step).await),
