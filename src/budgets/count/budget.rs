@@ -16,7 +16,8 @@ use crate::{
     budgets::{
         api::{
             Manager, Metadata, Owner, PodUnavailableBudget, RECOUNT, RememberedSize, Status, digest,
-            reservation::Reservation, settings::BudgetSettings,
+            reservation::Reservation,
+            settings::{BudgetSettings, Target},
         },
         index::{
             Index,
@@ -252,7 +253,7 @@ impl Budget {
         true
     }
 
-    fn add_pod(&mut self, pod: &Pod, membership: Membership) {
+    pub(super) fn add_pod(&mut self, pod: &Pod, membership: Membership) {
         match membership {
             Membership::In if pod.is_active() => {
                 self.members.add(pod);
@@ -276,6 +277,18 @@ impl Budget {
             Membership::Unknown => self.unknown.remove(pod),
             _ => {}
         }
+    }
+
+    /// Readies a budget with a selector to be given each of its pods. Returns false for any other.
+    pub(super) fn begin_tally(&mut self, index: &Index) -> bool {
+        let Some(Target::Labels(selector)) = &self.settings.target else { return false };
+        if self.deleted || self.outdated != Outdated::Members {
+            return false;
+        }
+        (self.members, self.unknown) = (Members::of_templates(selector, index), Members::default());
+        self.breakdown = Breakdown::for_settings(&self.settings);
+        self.outdated = Outdated::Size;
+        true
     }
 
     /// Finds its members afresh. A deleted budget has none.

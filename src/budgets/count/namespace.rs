@@ -188,6 +188,28 @@ impl Namespace {
         touched
     }
 
+    /// Finds the members of all new budgets with a selector in one pass over the pods. Each would otherwise take
+    /// a pass of its own, which at start-up costs the square of a namespace's size.
+    pub fn tally_selectors(&mut self) {
+        let mut begun = Names::new();
+        for name in &self.untallied {
+            if self.budgets.get_mut(name).is_some_and(|budget| budget.begin_tally(&self.index)) {
+                begun.insert(name.clone());
+            }
+        }
+        if begun.is_empty() {
+            return;
+        }
+        self.untallied.retain(|name| !begun.contains(name));
+        for pod in self.index.pods.iter() {
+            for name in self.directory.of_pod(pod, &self.index.owners).intersection(&begun) {
+                if let Some(budget) = self.budgets.get_mut(name) {
+                    budget.add_pod(pod, budget.covers(pod, &self.index));
+                }
+            }
+        }
+    }
+
     /// Brings a budget's derived state up to date. A `Count` needs this first.
     pub fn refresh(&mut self, name: &str, view: &View<'_>) {
         let Some(key) = self.budgets.get_key_value(name).map(|(key, _)| key.clone()) else { return };

@@ -119,6 +119,11 @@ impl Cache {
             self.set(kind, &key, 0, None, true, out);
         }
         self.watches.end_list(kind);
+        if kind == PODS {
+            for namespace in self.namespaces.values_mut() {
+                namespace.tally_selectors();
+            }
+        }
         if kind == BUDGETS {
             out.send(Message::BudgetsListed);
         }

@@ -238,3 +238,17 @@ fn a_failure_that_only_the_forcing_replica_has_seen_is_no_replacement() {
     set(&mut behind, &pod("d", 6, json!({})));
     assert!(!holds_next(&mut behind));
 }
+
+#[test]
+fn one_pass_for_all_selectors_finds_what_a_pass_for_each_does() {
+    let mut each = three();
+    set(&mut each, &pod("unready", 4, json!({"status": {"conditions": []}})));
+    set(&mut each, &pod("other", 5, json!({"metadata": {"labels": {"app": "db"}}})));
+    set_workload(&mut each, STATEFUL_SETS, "web", 2, json!({}));
+    let mut all = each.clone();
+    all.tally_selectors();
+    assert_eq!(all.budget(BUDGET).unwrap().members.total.active, 4);
+    let found =
+        |namespace| with_count(namespace, view(0), |count| (count.budget.members.clone(), count.status()));
+    assert_eq!(found(&mut all), found(&mut each));
+}
