@@ -32,7 +32,7 @@ struct Options {
     /// Which parts to run
     #[arg(
         value_delimiter = ',',
-        default_value = "waits,upgrade,evictions,memory,scale,crowd,neighbours,load"
+        default_value = "waits,evictions,memory,scale,crowd,neighbours,load"
     )]
     parts: Vec<Part>,
     /// How often to repeat each timed measure
@@ -50,7 +50,7 @@ struct Options {
 enum Part {
     /// Rollouts and drains
     Waits,
-    /// Many nodes, drained side by side
+    /// Many nodes, drained side by side. It takes 20 minutes, and runs only if it is named
     Upgrade,
     /// Bursts and single requests
     Evictions,
