@@ -30,10 +30,7 @@ const LEVEE: &str = env!("CARGO_BIN_EXE_levee");
 #[derive(Parser)]
 struct Options {
     /// Which parts to run
-    #[arg(
-        value_delimiter = ',',
-        default_value = "waits,evictions,memory,scale,crowd,neighbours,load"
-    )]
+    #[arg(value_delimiter = ',', default_value = "waits,evictions,memory,scale,crowd,neighbours,load")]
     parts: Vec<Part>,
     /// How often to repeat each timed measure
     #[arg(long, default_value_t = 11)]
