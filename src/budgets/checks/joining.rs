@@ -20,8 +20,11 @@ struct Joining {
 }
 
 pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause>> {
+    if !disruption.is_real {
+        return None;
+    }
     let pod = &disruption.pod;
-    let place = count.view.place_of(&pod.node).filter(|_| disruption.is_real)?;
+    let place = count.view.place_of(&pod.node)?;
     // A place far in the future is by a clock that is wrong, and is not waited for.
     let settled = place.checked_add(SETTLING).ok()?;
     let left = Duration::try_from(settled.duration_since(count.view.now.wall)).ok()?;

@@ -141,9 +141,10 @@ pub fn wasted(pod: &Pod, view: &View<'_>) -> Duration {
 /// is then only as large as before the surge, so that neither a gate nor a zone has a say.
 pub fn removes_extra_pod(count: &Count<'_>, disruption: &Disruption) -> bool {
     let (index, now) = (count.index(), count.view.now.wall);
-    let Some(set) = disruption.pod.owner.as_deref().filter(|_| disruption.is_by_own_controller()) else {
+    if !disruption.is_by_own_controller() {
         return false;
-    };
+    }
+    let Some(set) = disruption.pod.owner.as_deref() else { return false };
     let ends = index.pods.of(set).filter_map(Pod::ended_surge);
     let Some(others) =
         ends.filter(|ended| between(ended.at, now) < CLEARING_UP).filter_map(|ended| ended.others).min()

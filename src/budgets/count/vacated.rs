@@ -23,7 +23,10 @@ pub struct Wait {
 impl Wait {
     /// `None` unless the budget has a pod that finds no node, after a drain has evicted one.
     pub fn of(budget: &Budget, index: &Index, view: &View<'_>) -> Option<Self> {
-        let status = budget.stored.as_ref().filter(|_| budget.settings.enforces())?;
+        if !budget.settings.enforces() {
+            return None;
+        }
+        let status = budget.stored.as_ref()?;
         let vacated = status.vacated_nodes.iter().filter(|node| view.drain_at(node).is_on());
         let awaited = BTreeSet::from_iter(vacated.cloned());
         if awaited.is_empty() {

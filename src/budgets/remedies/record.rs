@@ -203,7 +203,10 @@ impl Ask {
         renewals: Option<&mut Renewals>,
     ) -> bool {
         self.may_be_news &= between(self.time, view.now.wall) < WORTH_PASSING_ON;
-        let Some(recorded) = pod.waiting_eviction().filter(|_| self.may_be_news) else { return false };
+        if !self.may_be_news {
+            return false;
+        }
+        let Some(recorded) = pod.waiting_eviction() else { return false };
         let record = self.record(pod, view);
         if says_more(&record, recorded, pod, view) {
             return true;
@@ -239,16 +242,16 @@ impl Ask {
             record.notes.autoscaler = drain.autoscaler.is_some();
         }
         let Some(recorded) = pod.waiting_eviction() else { return record };
-        if let Some(since) = drain.asks_since(recorded).filter(|_| is_of_drain) {
-            record.since = since;
-            record.notes.red_gate |= recorded.notes.red_gate;
-            record.notes.no_surge.clone_from(&recorded.notes.no_surge);
-        } else if !is_of_drain {
+        if !is_of_drain {
             let asked_at = View { now: Now { wall: self.time, ..view.now }, ..*view };
             record.since = recorded.since;
             record.notes = recorded.notes.clone();
             record.notes.place = None;
             record.notes.repeated = surge::is_repeated_by(recorded, &self.caller, &asked_at);
+        } else if let Some(since) = drain.asks_since(recorded) {
+            record.since = since;
+            record.notes.red_gate |= recorded.notes.red_gate;
+            record.notes.no_surge.clone_from(&recorded.notes.no_surge);
         }
         record
     }
@@ -288,9 +291,10 @@ impl Renewals {
             let wanted = self.surges.entry(deployment.clone()).or_insert_with(|| {
                 let others = pod.owner.iter().flat_map(|set| namespace.index().pods.of(set));
                 let is_in_hand = |other: &&Pod| {
-                    let Some(theirs) = other.waiting_eviction().filter(|_| other.is_available()) else {
+                    if !other.is_available() {
                         return false;
-                    };
+                    }
+                    let Some(theirs) = other.waiting_eviction() else { return false };
                     // Where nobody drains, a first ask has to be recorded before its repeat can be.
                     let is_as_far = !surge::calls_for_surge(record, pod, view)
                         && is_fresh_ask(theirs, &record.caller, view);

@@ -125,7 +125,9 @@ fn an_heir_outlasts_the_wait_for_a_written_budgets_deletion() {
     // Another attempt, through a replica whose clock is an hour behind.
     let earlier = NOON - Duration::from_secs(3600);
     let again = Handover::new(cluster.snapshot().unwrap(), &cluster.policies, "db", None, earlier);
-    again.steps.iter().for_each(|step| cluster.take(step));
+    for step in &again.steps {
+        cluster.take(step);
+    }
     assert_eq!([131, 160, 161].map(|seconds| deletes_at(&cluster, seconds)), [false, false, true]);
     cluster.delete("db");
     assert_eq!(cluster.step(), ["replace db-statefulset"]);

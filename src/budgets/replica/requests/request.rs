@@ -253,7 +253,10 @@ impl Request {
 
     /// An eviction shows that the drain of its node goes on.
     fn join_line(&mut self, cache: &mut Cache, now: Now) {
-        let Some(disruption) = self.disruption.as_mut().filter(|_| !self.dry_run) else { return };
+        if self.dry_run {
+            return;
+        }
+        let Some(disruption) = &mut self.disruption else { return };
         disruption.is_real = true;
         if disruption.operation == Operation::Evict {
             let drain = cache.watches.view(&self.namespace, now).drain_of(&disruption.pod);
