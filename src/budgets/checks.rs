@@ -36,7 +36,6 @@ pub mod other_domain;
 pub mod pdb;
 mod room_taken;
 pub mod settling;
-mod shard;
 mod unhealthy;
 pub mod unknown_member;
 pub mod unlabelled;
@@ -72,7 +71,6 @@ const LIMITS: &[Check] = &[
     unlabelled::check,
     circle::check,
     settling::check,
-    shard::check,
     no_room::check,
     unhealthy::check,
     room_taken::check,

@@ -58,7 +58,8 @@ fn variable(name: &str) -> Option<u64> {
 }
 
 /// `LEVEE_SIMULATION_SEED` is the first seed, and `LEVEE_SIMULATION_DISRUPTIONS` when to stop. With
-/// `LEVEE_SIMULATION_TRACE=1` it runs just that seed, and prints every step.
+/// `LEVEE_SIMULATION_TRACE=1` it runs just that seed, and prints every step. `LEVEE_SIMULATION_UPGRADES=1`
+/// skips the seeds that upgrade no nodes.
 #[test]
 fn no_seed_admits_one_too_many_or_stays_shut() {
     let first = variable("LEVEE_SIMULATION_SEED").unwrap_or(0);
@@ -68,11 +69,15 @@ fn no_seed_admits_one_too_many_or_stays_shut() {
         return println!("{:?}", world.run().unwrap());
     }
     let wanted = variable("LEVEE_SIMULATION_DISRUPTIONS").unwrap_or(2000);
+    let only_upgrades = variable("LEVEE_SIMULATION_UPGRADES").is_some();
     let (next, began) = (AtomicU64::new(first), Instant::now());
     let (totals, flaws) = (Mutex::new(Totals::default()), Mutex::new(Vec::new()));
     on_every_core(|| {
         while totals.lock().disruptions < wanted && flaws.lock().len() < MAX_FLAWS {
             let seed = next.fetch_add(1, Relaxed);
+            if only_upgrades && scripts::Script::of(seed) != Some(scripts::Script::Upgrades) {
+                continue;
+            }
             match World::new(seed).run() {
                 Ok(run) => *totals.lock() += run,
                 Err(flaw) => flaws.lock().push(format!("seed {seed}: {flaw}")),

@@ -7,7 +7,7 @@ use super::{
     Count, Disruption,
     advice::{Advice, Fix},
     cause::{Cause, Waiting},
-    no_room, other_domain, shard,
+    no_room, other_domain,
     shell::ShellCommand,
 };
 
@@ -32,8 +32,7 @@ pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause
         nodes.push(next.to_owned());
         next = waiting.get(next)?;
     }
-    let checks = [shard::check, no_room::check, other_domain::check];
-    let shortage = checks.iter().find_map(|check| check(count, disruption))?;
+    let shortage = no_room::check(count, disruption).or_else(|| other_domain::check(count, disruption))?;
     let youngest = nodes.iter().max_by_key(|node| (count.view.place_of(node), *node))?.clone();
     Some(Arc::new(Circle { shortage, unscheduled: wait.unscheduled.clone(), nodes, youngest }))
 }

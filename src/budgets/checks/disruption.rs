@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{caller::Caller, gang, gate::GateAnswer};
+use super::{caller::Caller, gang, gate::GateAnswer, surge};
 use crate::budgets::{
     api::{
         Operation,
@@ -143,7 +143,23 @@ impl Disruption {
     }
 
     /// Whether, by `counts`, the other pods or gangs are fewer than must stay.
-    pub(super) fn leaves_too_few(&self, count: &Count<'_>, counts: Counts) -> bool {
+    pub(super) fn leaves_too_few(&self, count: &Count<'_>, mut counts: Counts) -> bool {
+        if self.scales_away_last_of_role(count) {
+            counts.size = counts.size.saturating_sub(1);
+        }
         counts.available.saturating_sub(count.adds_room(&self.pod).into()) < counts.floor(self.operation)
+    }
+
+    /// Whether a ReplicaSet that has all of its workload's pods deletes the only one in the budget. There is then no
+    /// surge pod, so it is a scale-down, and the ReplicaSet would choose the same pod for ever.
+    fn scales_away_last_of_role(&self, count: &Count<'_>) -> bool {
+        let (index, set) = (count.index(), self.pod.owner.as_deref());
+        if !self.is_by_own_controller() || !set.is_some_and(|set| set.name.is_set()) {
+            return false;
+        }
+        let Some((workload, _)) = index.owners.chain(set).workload() else { return false };
+        let part = count.budget.sizing.parts.get(&Some(workload.clone()));
+        let mut others = surge::siblings(index, workload, &self.pod).filter(|other| other.is_active());
+        part.is_some_and(|part| part.is_last_of_role) && others.all(|other| other.owner == self.pod.owner)
     }
 }

@@ -25,16 +25,9 @@ pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause
     Some(Arc::new(find(count, disruption)?))
 }
 
-/// Applies the limit to a budget that has no shards.
+/// Applies the limit to the whole budget, or with `levee.dev/shard-key` to the pod's shard.
 pub(super) fn find(count: &Count<'_>, disruption: &Disruption) -> Option<NoRoom> {
-    if !count.budget.settings.shard_key.is_empty() {
-        return None;
-    }
-    within(count.own, count, disruption)
-}
-
-/// Applies the limit to `counts`, which are those of the whole budget or of the pod's shard.
-pub(super) fn within(counts: Counts, count: &Count<'_>, disruption: &Disruption) -> Option<NoRoom> {
+    let counts = count.around(&disruption.pod);
     if !disruption.is_in_service(count) || !disruption.leaves_too_few(count, counts) {
         return None;
     }

@@ -9,7 +9,7 @@ use super::{
     Count, Disruption,
     advice::Advice,
     cause::{Cause, Waiting},
-    no_room, other_domain, pdb, shard,
+    other_domain, pdb,
     shortage::Shortage,
 };
 use crate::{
@@ -25,6 +25,10 @@ use crate::{
     runtime::time::between,
 };
 
+/// For this many seconds, a pod that is not Ready waits for its turn too. The limit is short, since the pod may
+/// be unready because of its node, and would then hold up both drains.
+const TIME_TO_START: i64 = 120;
+
 #[derive(Debug)]
 struct OlderDrain {
     node: Box<str>,
@@ -32,17 +36,26 @@ struct OlderDrain {
     is_by_domain: bool,
 }
 
-/// Whether an eviction would take room, and so has to wait for its turn.
+/// Whether an eviction would take room, or keep room from coming back, and so has to wait for its turn.
 pub(super) fn takes_a_turn(count: &Count<'_>, disruption: &Disruption) -> bool {
     let pod = &disruption.pod;
     let goes_with_its_gang = !count.budget.settings.gang_key.is_empty() && !count.adds_room(pod);
+    let takes_room = disruption.is_in_service(count) && !goes_with_its_gang;
     disruption.operation == Operation::Evict
         && !count.budget.settings.audit
         && pod.detached().is_none()
-        && disruption.is_in_service(count)
+        && (takes_room || is_about_to_add_room(count, pod))
         && !count.is_reserved(&pod.name)
-        && !goes_with_its_gang
         && Safeguard::OrderedDrains.holds()
+}
+
+/// Whether the pod is starting on a node that is being drained, and may have no other node to start on. A
+/// ReplicaSet's pod seldom has a volume of its own, so that is better replaced at once.
+fn is_about_to_add_room(count: &Count<'_>, pod: &Pod) -> bool {
+    let keeps_its_identity = pod.owner.as_ref().is_some_and(|owner| !owner.name.is_set());
+    keeps_its_identity
+        && pod.is_starting(TIME_TO_START, count.view.now.wall)
+        && count.view.drain_of(pod).is_on()
 }
 
 pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause>> {
@@ -66,10 +79,8 @@ pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause
     let mut after = count.clone();
     for pod in pods {
         after.reserve(pod, Disruption::new(Operation::Evict, pod.clone()).reservation(0, [].into()));
-        let is_by_domain = other_domain::check(&after, disruption).is_some();
-        if is_by_domain
-            || shard::find(&after, disruption).or_else(|| no_room::find(&after, disruption)).is_some()
-        {
+        let is_by_domain = other_domain::beside(&after, &disruption.pod).is_some();
+        if is_by_domain || disruption.leaves_too_few(&after, after.around(&disruption.pod)) {
             return Some(Arc::new(OlderDrain { node: pod.node.clone(), is_by_domain }));
         }
     }
@@ -132,10 +143,7 @@ fn is_held_elsewhere(count: &Count<'_>, pod: &Pod) -> bool {
         }
     }
     // A zone that is only being drained passes its turn on. One with a broken pod does not.
-    let eviction = || Disruption::new(Operation::Evict, pod.clone());
-    let is_stuck_in_zone = count.topology.is_some()
-        && other_domain::check(count, &eviction()).is_some()
-        && Shortage::of(count).broken > 0;
+    let is_stuck_in_zone = other_domain::beside(count, pod).is_some() && Shortage::of(count).broken > 0;
     is_stuck_in_zone || pdb::check(count.namespace, pod).is_some()
 }
 

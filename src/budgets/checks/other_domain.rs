@@ -9,7 +9,7 @@ use super::{
     shortage::Shortage,
     surge,
 };
-use crate::budgets::count::topology::UNKNOWN;
+use crate::budgets::{count::topology::UNKNOWN, index::pod::Pod};
 
 #[derive(Debug)]
 pub struct OtherDomain {
@@ -26,14 +26,20 @@ pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause
     if !disruption.is_in_service(count) || surge::removes_extra_pod(count, disruption) {
         return None;
     }
-    let own = topology.domain_of(&disruption.pod);
-    let disrupted = topology.disrupted().find(|domain| *domain != own || own == UNKNOWN)?;
+    let disrupted = beside(count, &disruption.pod)?;
     Some(Arc::new(OtherDomain {
         shortage: Shortage::of(count),
         key: topology.key.to_owned(),
-        own: own.to_owned(),
+        own: topology.domain_of(&disruption.pod).to_owned(),
         disrupted: disrupted.to_owned(),
     }))
+}
+
+/// A domain other than the pod's that is disrupted.
+pub(super) fn beside<'a>(count: &Count<'a>, pod: &Pod) -> Option<&'a str> {
+    let topology = count.topology.as_ref()?;
+    let own = topology.domain_of(pod);
+    topology.disrupted().find(|domain| *domain != own || own == UNKNOWN)
 }
 
 impl Cause for OtherDomain {

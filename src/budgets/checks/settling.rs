@@ -8,7 +8,6 @@ use super::{
     advice::Advice,
     cause::{Cause, Waiting},
     no_room::{self, NoRoom},
-    shard,
     shortage::Shortage,
 };
 
@@ -22,8 +21,7 @@ pub struct Settling {
 
 pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause>> {
     count.settles_in()?;
-    let NoRoom { shortage, floor, .. } =
-        shard::find(count, disruption).or_else(|| no_room::find(count, disruption))?;
+    let NoRoom { shortage, floor, .. } = no_room::find(count, disruption)?;
     let others = shortage.counts.available.saturating_sub(count.adds_room(&disruption.pod).into());
     let (pod, left) = count.last_to_settle(&disruption.pod, floor.saturating_sub(others))?;
     Some(Arc::new(Settling { shortage, pod, left }))

@@ -9,6 +9,8 @@ pub struct Part {
     pub selected: u32,
     /// The size is the most pods that there have been.
     pub is_peak: bool,
+    /// The size is one only because the workload has a pod too many, which need not be the budget's.
+    pub is_last_of_role: bool,
 }
 
 /// By workload, where `None` stands for the pods without an owner. It is a sorted list, because most

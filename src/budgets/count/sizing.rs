@@ -128,7 +128,7 @@ impl<'a> Sizer<'a> {
         for (workload, coverage) in workloads {
             let key = workload.cloned();
             let mut peak = earlier.remove(&key).unwrap_or_default();
-            let Some(size) = self.part(workload, &coverage, &mut peak, &mut sizing) else {
+            let Some(part) = self.part(workload, &coverage, &mut peak, &mut sizing) else {
                 remembered.sizes.insert(key, peak);
                 continue;
             };
@@ -136,8 +136,11 @@ impl<'a> Sizer<'a> {
                 peak.pods == 0 && owners.chain(Some(owner)).is_torn_down() && Safeguard::TornDownPods.holds()
             };
             sizing.torn_down.extend(coverage.owners.iter().copied().filter(is_torn_down).cloned());
-            if size > 0 || coverage.selected > 0 {
-                parts.push((key.clone(), Part { size, selected: coverage.selected, is_peak: peak.pods > 0 }));
+            if part.size > 0 || coverage.selected > 0 {
+                parts.push((
+                    key.clone(),
+                    Part { selected: coverage.selected, is_peak: peak.pods > 0, ..part },
+                ));
                 if !coverage.by_template {
                     remembered.sizes.insert(key, peak);
                 }
@@ -161,10 +164,11 @@ impl<'a> Sizer<'a> {
         coverage: &Coverage<'_>,
         peak: &mut Peak,
         sizing: &mut Sizing,
-    ) -> Option<u32> {
+    ) -> Option<Part> {
+        let of_size = |size| Some(Part { size, ..Part::default() });
         let Some(owner) = owner else {
             peak.rise(Observed { active: coverage.selected, ..Observed::default() });
-            return Some(peak.pods);
+            return of_size(peak.pods);
         };
         let workload = match self.index.owners.link(owner) {
             Link::Unread => {
@@ -178,7 +182,7 @@ impl<'a> Sizer<'a> {
             Link::Found(workload) if !workload.deleting => workload,
             Link::Found(_) | Link::Gone => {
                 *peak = Peak::default();
-                return Some(0);
+                return of_size(0);
             }
         };
         let sets: Vec<_> = self.sets_of(owner, workload).collect();
@@ -187,7 +191,7 @@ impl<'a> Sizer<'a> {
                 sizing.consulted.extend(sets.iter().map(|(set, _)| (*set).clone()));
                 peak.pods = 0;
                 if let Some(size) = self.size_of_covered_sets(owner, &sets, coverage) {
-                    return Some(size);
+                    return of_size(size);
                 }
                 let wanted = sets.iter().fold(0, |sum: u32, (_, size)| sum.saturating_add(*size));
                 // A custom scale is believed only as far as its sets bear it out.
@@ -219,8 +223,12 @@ impl<'a> Sizer<'a> {
         if undecided == 0 && coverage.selected >= part {
             peak.selected = coverage.selected;
         }
+        let part = part.max(peak.selected.min(part + undecided));
         // Surge pods outside the selector do not make the only one inside it dispensable.
-        Some(part.max(peak.selected.min(part + undecided)).max(coverage.selected.min(size).min(1)))
+        if part == 0 && size > 0 && coverage.selected > 0 {
+            return Some(Part { size: 1, is_last_of_role: true, ..Part::default() });
+        }
+        of_size(part)
     }
 
     /// The sets whose size this workload gives, each with its own size.

@@ -58,8 +58,11 @@ impl Count<'_> {
         if is_whole {
             return;
         }
+        // A node can be cordoned again before the scheduler has put its pods back.
+        let lacks_a_node = || self.unready_or_reserved().any(|(pod, _)| pod.node.is_empty());
+        let keeps_all = !stored.vacated_nodes.is_empty() && (self.view.drains.is_none() || lacks_a_node());
         for node in &stored.vacated_nodes {
-            if self.view.drains.is_none() || self.view.drain_at(node).is_on() {
+            if keeps_all || self.view.drain_at(node).is_on() {
                 self.vacated_nodes.insert(node.clone());
             }
         }

@@ -106,6 +106,13 @@ impl Pod {
         self.state == State::Ready && !self.withdrawn
     }
 
+    /// Whether it is not Ready, shows no failure, and has been so for less than `seconds`.
+    pub fn is_starting(&self, seconds: i64, now: Timestamp) -> bool {
+        matches!(self.state, State::Pending | State::NotReady)
+            && self.container_failure.is_none()
+            && (self.state_since == 0 || now.as_second().saturating_sub(self.state_since) < seconds)
+    }
+
     /// The number that ends the name of a StatefulSet's pod.
     pub fn ordinal(&self) -> Option<u32> {
         self.name.rsplit_once('-')?.1.parse().ok()

@@ -118,6 +118,9 @@ impl World {
         self.after(if hangs_up { 1..100 } else { timeout - 1..timeout }, move |world| {
             let Some(mut request) = world.requests.remove(&id) else { return };
             world.feed(peer, Input::Abandoned(id));
+            if expected.is_none() {
+                world.oracles[request.pod.namespace].refused(&request.pod, request.knowledge.arrived);
+            }
             if expected.is_some() {
                 world.stuck = Some(format!("no answer for {}", request.pod.name));
             } else if path == Path::Open && !hangs_up {
@@ -198,6 +201,10 @@ impl World {
         let is_held_by_pdb = *action == Action::Evict && self.cluster[namespace].pdb_refuses(&pod);
         let lands = !is_held_by_pdb
             && (self.setup.is_of_upgrades() || !self.one_in(if is_scripted { 8 } else { 40 }));
+        // levee may have held the request, which begins a wait as a refusal does.
+        if !lands && self.now > knowledge.arrived {
+            self.oracles[namespace].refused(asked, knowledge.arrived);
+        }
         let case = Case {
             request: id,
             pod: &pod,

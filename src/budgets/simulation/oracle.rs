@@ -36,7 +36,7 @@ pub struct Oracle {
     losses: Vec<Loss>,
     /// The slots whose pod was disrupted and is not back yet, with the budgets that had agreed.
     vacated: BTreeMap<(usize, usize), BTreeSet<u64>>,
-    /// By the pod's UID, when it was first refused.
+    /// By the pod's UID, when a request first came that levee refused, or held and that then came to nothing.
     first_refusals: BTreeMap<u64, Time>,
     /// By the pod's UID, when its gate last said yes.
     yeses: BTreeMap<u64, Time>,
@@ -100,6 +100,8 @@ struct Admission {
     reserved_in: BTreeSet<u64>,
     /// The budgets whose limit it may pass, because of its caller or of a deadline.
     passes_limit_of: BTreeSet<u64>,
+    /// The budgets in which its pod's gang was down already.
+    followed_gang_in: BTreeSet<u64>,
     took_safe_pod: bool,
     is_in_flight: bool,
     /// When the last of its effects showed in the pod's object.
@@ -250,6 +252,7 @@ impl Oracle {
                 answered: now,
                 reserved_in: BTreeSet::new(),
                 passes_limit_of: BTreeSet::new(),
+                followed_gang_in: BTreeSet::new(),
                 took_safe_pod: false,
                 is_in_flight: false,
                 shown: None,
@@ -278,7 +281,7 @@ impl Oracle {
 
         let is_safe = self.is_safe(namespace, pod);
         let (mut reserved_in, mut passes_limit_of) = (BTreeSet::new(), BTreeSet::new());
-        let mut cost = Cost::Nothing;
+        let (mut followed_gang_in, mut cost) = (BTreeSet::new(), Cost::Nothing);
         for budget in namespace.budgets.values().filter(|budget| budget.rules.choice.covers(pod)) {
             self.check_route(budget, case)?;
             let mut believed = self.records[&budget.uid].rules.since(knowledge.budgets_horizon());
@@ -289,6 +292,9 @@ impl Oracle {
             }
             if !self.binds(namespace, budget, case) {
                 continue;
+            }
+            if is_safe && self.counted_since(namespace, budget, case).is_none() {
+                followed_gang_in.insert(budget.uid);
             }
             // An exempt caller passes even if its reservation cannot be stored.
             if !is_exempt || (knowledge.is_untroubled && now < knowledge.arrived + PROMPT) {
@@ -314,6 +320,7 @@ impl Oracle {
             answered: now,
             reserved_in,
             passes_limit_of,
+            followed_gang_in,
             took_safe_pod: is_safe,
             is_in_flight: true,
             shown: None,

@@ -317,3 +317,36 @@ fn a_circle_that_deletes_have_made_is_named_and_its_advice_ends_it() {
     world.end_drain(1);
     assert!(world.keep_asking(Drainer::Person, &[&held[0]], MINUTE) <= 15 * SECOND);
 }
+
+#[test]
+fn a_pod_that_is_starting_waits_for_the_older_drain_and_one_that_stays_unready_does_not() {
+    for (unready_for, leaves_first) in [(20 * SECOND, false), (10 * MINUTE, true)] {
+        let mut world = two_stores(plain(ONE));
+        let (older, starting) = (world.pod(0, 0), world.pod(0, 1));
+        world.cluster[0].pods.get_mut(&starting.name).unwrap().status.ready_since = world.now;
+        world.fail_for(&starting, unready_for);
+        for node in 0..2 {
+            world.mark_node(node, Drainer::Person);
+        }
+        world.keep_asking(Drainer::Person, &[&older, &starting], 15 * SECOND);
+        assert!(world.is_still_active(&starting));
+        world.keep_asking(Drainer::Person, &[&older, &starting], 2 * MINUTE);
+        assert_eq!([&older, &starting].map(|pod| world.is_still_active(pod)), [leaves_first, !leaves_first]);
+    }
+}
+
+#[test]
+fn a_node_that_is_cordoned_again_before_its_pod_is_back_goes_first() {
+    let mut world = two_stores(plain(ONE));
+    let held = [world.pod(0, 0), world.pod(1, 0), world.pod(1, 1)];
+    world.mark_node(1, Drainer::Person);
+    world.starts_held_until = world.now + 20 * SECOND;
+    world.keep_asking(Drainer::Person, &[&world.pod(0, 1)], 10 * SECOND);
+    world.end_drain(1);
+    world.wait(5 * SECOND);
+    for node in 0..2 {
+        world.mark_node(node, Drainer::Person);
+    }
+    world.keep_asking(Drainer::Person, &Vec::from_iter(&held), 15 * SECOND);
+    assert_eq!(held.each_ref().map(|pod| world.is_still_active(pod)), [true, true, false]);
+}

@@ -128,7 +128,7 @@ pub fn pod(pod: &Pod, app: &App, features: Features) -> PodObject {
     let created = wall(pod.created);
     let ready = if pod.status.ready { "True" } else { "False" };
     let since = if features.needs_true_clocks() {
-        format!(r#","lastTransitionTime":"{:.0}""#, wall(pod.status.ready_since))
+        format!(r#","lastTransitionTime":"{:.0}""#, wall(pod.status.ready_since.max(pod.created)))
     } else {
         String::new()
     };

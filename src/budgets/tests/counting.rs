@@ -1,6 +1,7 @@
 use super::*;
 use crate::budgets::{
     api::{Owner, RECOUNT},
+    checks::caller::Caller,
     index::{
         kinds::{DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS},
         owners::Lookup,
@@ -174,6 +175,38 @@ fn a_scale_down_finishes_under_a_selector_for_a_role() {
     set_pods(&mut namespace, ("apps/v1", "StatefulSet", "db"), 5, role("replica"));
     set_pods(&mut namespace, ("apps/v1", "StatefulSet", "db"), 1, role("primary"));
     assert_eq!(with_count(&mut namespace, view(0), |count| (count.own.total, count.allowed())), (3, 1));
+}
+
+#[test]
+fn only_a_scale_down_takes_the_last_pod_of_a_role() {
+    let controller = "system:serviceaccount:kube-system:replicaset-controller";
+    // The ReplicaSet of the pod that is outside the budget, who deletes the other, and the verdict.
+    let cases =
+        [("old", controller, "admitted"), ("old", "ann", "exhausted"), ("new", controller, "exhausted")];
+    for (other_set, caller, verdict) in cases {
+        let selector = json!({"matchLabels": {"role": "replica"}});
+        let mut namespace = guarded(json!({"spec": {"selector": selector, "maxUnavailable": 0}}));
+        set_workload(&mut namespace, DEPLOYMENTS, "web", 1, json!({}));
+        for name in ["old", "new"] {
+            let replicas = u32::from(name == other_set);
+            set_workload(
+                &mut namespace,
+                REPLICA_SETS,
+                name,
+                replicas,
+                owned_by("apps/v1", "Deployment", "web"),
+            );
+        }
+        let with_role = |role, set| {
+            let labels = json!({"metadata": {"labels": {"role": role}}});
+            pod(role, 1, merged(owned_by("apps/v1", "ReplicaSet", set), &labels))
+        };
+        let last = with_role("replica", "old");
+        set(&mut namespace, &last);
+        set(&mut namespace, &with_role("primary", other_set));
+        let delete = Disruption::new(Operation::Delete, last.reduce()).by(Caller::named(caller));
+        assert_eq!(cause(&mut namespace, 0, &delete), verdict, "{other_set} {caller}");
+    }
 }
 
 #[test]

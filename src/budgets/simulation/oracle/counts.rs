@@ -118,8 +118,9 @@ impl Oracle {
             let shown = other.shown.unwrap_or(Time::MAX).min(other.answered + LONGEST_RESTART);
             let is_unheard_of = shown >= pods_horizon && !self.is_in_ledger(other, budget, case);
             // It may have been reserved after this request, while that waited for its answer.
-            let has_overtaken =
-                other.passes_limit_of.contains(&budget.uid) && other.answered >= case.knowledge.arrived;
+            let needed_no_room =
+                other.passes_limit_of.contains(&budget.uid) || other.followed_gang_in.contains(&budget.uid);
+            let has_overtaken = needed_no_room && other.answered >= case.knowledge.arrived;
             if is_unheard_of || has_overtaken {
                 excused.insert(other.pod);
             }

@@ -1,9 +1,12 @@
 //! A history for each excuse, played once within the excuse's limit and once beyond it.
 
-use super::{Case, Knowledge, Oracle, Path, policies::Deletion};
+mod deadlines;
+mod policies;
+
+use super::{Case, Knowledge, Oracle, Path};
 use crate::budgets::simulation::model::{
-    Action, App, Budget, Caller, Choice, Cluster, Container, Drain, Drainer, GroupKey, Grouping, Limit,
-    Namespace, Pod, Policy, Rules, SECOND, Shape, Status, Time,
+    Action, App, Budget, Caller, Choice, Container, Drain, Drainer, GroupKey, Grouping, Limit, Namespace,
+    Pod, Rules, SECOND, Shape, Status, Time,
 };
 
 /// When the event of most histories happens.
@@ -381,6 +384,19 @@ fn others_wait_for_an_exempt_caller_unless_it_overtook_them_or_its_replica_was_i
 }
 
 #[test]
+fn the_rest_of_a_gang_may_follow_an_exempt_caller_past_only_an_eviction_that_was_waiting() {
+    for (arrived, is_accepted) in [(T, true), (T + 1, false)] {
+        let grouping = Some(Grouping::Gangs(GroupKey::Pair));
+        let mut history = History::new(Rules { exempts_operator: true, grouping, ..whole_app(ONE_MAY_GO) });
+        history.caller = Caller::Operator;
+        assert!(history.evicts("3", told(T)));
+        history.caller = Caller::Person;
+        assert!(history.evicts("2", told(T + 5)));
+        assert_eq!(history.accepts(T + 10, Action::Evict, "0", &told(arrived)), is_accepted);
+    }
+}
+
+#[test]
 fn a_scale_downs_delete_may_overtake_only_an_eviction_that_was_waiting() {
     for (eviction, is_accepted) in [(100, true), (125, false)] {
         let mut history = History::new(whole_app(Limit::MinAvailable(3)));
@@ -443,68 +459,6 @@ fn a_gates_yes_counts_only_for_the_request_that_asked_and_well_after_the_last_po
     }
 }
 
-/// Pods 0 and 3 are on a node that is being drained, and were refused at once.
-fn stuck_drain(until: Time) -> History {
-    let mut history = History::new(Rules { deadline: Some(100), ..whole_app(NONE_MAY_GO) });
-    history.drains.push(Drain { until, ..Drain::new(0, T, Drainer::Person) });
-    for pod in ["0", "3"] {
-        history.oracle.refused(&history.namespace.pods[pod], T);
-    }
-    history
-}
-
-#[test]
-fn a_deadline_passes_only_for_a_pod_that_has_held_up_a_drain_for_so_long() {
-    for (pod, waited, until, is_accepted) in
-        [("0", 100, 100, true), ("0", 99, 100, false), ("0", 100, 99, false), ("1", 100, 100, false)]
-    {
-        assert_eq!(
-            stuck_drain(T + until).evicts(pod, told(T + waited)),
-            is_accepted,
-            "{pod} {waited} {until}"
-        );
-    }
-}
-
-#[test]
-fn a_deadline_lets_a_delete_pass_unless_it_is_a_rollouts() {
-    let cases = [
-        (Caller::Person, Action::Delete, true),
-        (Caller::StatefulSetController, Action::Delete, false),
-        (Caller::Person, Action::SetImage(1), false),
-    ];
-    for (caller, action, is_accepted) in cases {
-        let mut history = History { caller, ..stuck_drain(Time::MAX) };
-        assert_eq!(history.accepts(T + 100, action, "0", &told(T + 100)), is_accepted);
-    }
-}
-
-#[test]
-fn a_nodes_deadline_counts_where_it_is_the_shorter() {
-    for (deadline, waited, is_accepted) in [(50, 50, true), (50, 49, false), (200, 100, true)] {
-        let mut history = stuck_drain(Time::MAX);
-        history.drains[0].deadline = Some(deadline);
-        assert_eq!(history.evicts("0", told(T + waited)), is_accepted);
-    }
-}
-
-#[test]
-fn only_an_autoscalers_drain_goes_on_after_a_break_and_only_within_an_hour() {
-    let (person, autoscaler, hour) = (Drainer::Person, Drainer::ClusterAutoscaler, 3600 * SECOND);
-    let cases = [
-        (autoscaler, autoscaler, hour, true),
-        (autoscaler, autoscaler, hour + 1, false),
-        (person, autoscaler, hour, false),
-        (autoscaler, person, hour, false),
-    ];
-    for (first, second, pause, is_accepted) in cases {
-        let mut history = stuck_drain(T + 10);
-        history.drains[0].drainer = first;
-        history.drains.push(Drain::new(0, T + 10 + pause, second));
-        assert_eq!(history.evicts("0", told(T + 20 + pause)), is_accepted, "{first:?} {second:?} {pause}");
-    }
-}
-
 #[test]
 fn only_a_replica_set_passes_a_gate_and_only_soon_after_a_pod_was_put_back() {
     let set = Caller::ReplicaSetController;
@@ -515,73 +469,6 @@ fn only_a_replica_set_passes_a_gate_and_only_soon_after_a_pod_was_put_back() {
         let mut history = History { caller, ..History::of(Shape::Deployment, Some(rules)) };
         history.oracle.wishes.put_back(0, T);
         assert_eq!(history.accepts(T + age, Action::Delete, "0", &told(T + age)), is_accepted);
-    }
-}
-
-#[test]
-fn the_next_deadline_runs_from_a_pods_first_admission() {
-    for (next, is_accepted) in [(200, true), (199, false)] {
-        let mut history = stuck_drain(Time::MAX);
-        for (now, lands) in [(100, false), (110, true)] {
-            history.lands = lands;
-            assert!(history.evicts("0", told(T + now)));
-        }
-        assert_eq!(history.evicts("3", told(T + next)), is_accepted);
-    }
-}
-
-fn under_a_policy(namespace: Namespace) -> Cluster {
-    let template = whole_app(ONE_MAY_GO);
-    let policy = Policy {
-        uid: 9,
-        version: 0,
-        generation: 1,
-        only_production: false,
-        only_app: None,
-        template,
-        status: None,
-    };
-    Cluster { namespaces: vec![namespace], policies: [("default".to_owned(), policy)].into(), revision: 0 }
-}
-
-#[test]
-fn a_hand_over_may_leave_a_gap_only_for_what_the_replica_cannot_know() {
-    let (reviewed, troubled) =
-        (Deletion::Reviewed { is_untroubled: true }, Deletion::Reviewed { is_untroubled: false });
-    let cases = [
-        ("nothing", Deletion::AtOwnRisk, SECOND, true),
-        ("nothing", reviewed, SECOND, false),
-        ("nothing", troubled, SECOND, false),
-        ("policy edited", reviewed, 5 * SECOND, true),
-        ("policy edited", reviewed, 5 * SECOND + 1, false),
-        ("policy edited", troubled, 150 * SECOND, true),
-        ("policy edited", troubled, 150 * SECOND + 1, false),
-        ("heir deleted", reviewed, 5 * SECOND, true),
-        ("heir deleted", reviewed, 5 * SECOND + 1, false),
-        ("budget written", reviewed, 5 * SECOND, true),
-        ("budget written", reviewed, 5 * SECOND + 1, false),
-        ("emptied", reviewed, 5 * SECOND, true),
-        ("emptied", reviewed, 5 * SECOND + 1, false),
-    ];
-    for (event, deletion, age, is_accepted) in cases {
-        let rules = whole_app(ONE_MAY_GO);
-        let mut history = History::of(Shape::CloneSet, Some(rules).filter(|_| event != "budget written"));
-        let cluster = under_a_policy(Namespace { budgets: [].into(), ..history.namespace.clone() });
-        match event {
-            "policy edited" => history.oracle.policies_changed(T),
-            "heir deleted" => history
-                .oracle
-                .check_hand_over(&cluster, 0, &Budget::new(2, rules), Deletion::AtOwnRisk, T)
-                .unwrap(),
-            "budget written" => history.write(T, 1, rules),
-            "emptied" => {
-                history.change(T - 1, |namespace| namespace.pods.clear());
-                history.change(T, |namespace| namespace.pods.extend([serving(0, 0)]));
-            }
-            _ => {}
-        }
-        let verdict = history.oracle.check_hand_over(&cluster, 0, &Budget::new(1, rules), deletion, T + age);
-        assert_eq!(verdict.is_ok(), is_accepted, "{event} {deletion:?} {age}");
     }
 }
 
@@ -606,16 +493,5 @@ fn remembered_groups_may_be_confused_only_if_one_has_shrunk_before_all_were_seen
             namespace.apps[1].size -= usize::from(shrinks);
         });
         assert_eq!(history.evicts("0", told(T + 5 * SECOND)), is_accepted, "{key:?} {were_seen} {shrinks}");
-    }
-}
-
-#[test]
-fn a_budget_by_role_overrides_a_policy_only_if_it_covers_a_pod() {
-    for (pods, needs_generated) in [(1, true), (2, false)] {
-        let mut namespace = History::new(Rules::new(Choice::Replicas(0), ONE_MAY_GO)).namespace;
-        namespace.apps.truncate(1);
-        namespace.pods.retain(|_, pod| pod.uid < pods);
-        namespace.pods.get_mut("0").unwrap().is_primary = true;
-        assert_eq!(super::policies::check_generated(&under_a_policy(namespace), 0).is_err(), needs_generated);
     }
 }

@@ -117,7 +117,9 @@ impl Oracle {
             && now < last.arrived + deadline.min(last.deadline)
         {
             let mut changes = self.last_changes.iter().filter(|(app, _)| budget.rules.choice.has_app(**app));
-            if !changes.any(|(_, time)| *time >= last.horizon) {
+            // A pod that has to settle comes to count later, and its time is known only to the second.
+            let settling = if budget.rules.min_ready > 0 { budget.rules.min_ready + SECOND } else { 0 };
+            if !changes.any(|(_, time)| time + settling >= last.horizon) {
                 return Err(format!("{flaw}; the last pod to go by its deadline has not been replaced"));
             }
         }
