@@ -98,7 +98,7 @@ pub struct Count<'a> {
     reserved: BTreeMap<Arc<str>, bool>,
     pub topology: Option<Topology<'a>>,
     /// The pod that a deadline last let go, while the next has to wait for it.
-    pub forced: Option<Forced>,
+    pub forced: Option<Box<Forced>>,
     /// The nodes being drained that missing pods have left.
     vacated_nodes: BTreeSet<String>,
     pub settling: Settling<'a>,
@@ -165,8 +165,8 @@ impl<'a> Count<'a> {
             tally.available = tally.available.saturating_sub(available);
         }
         // Pods that may be members add no room, but whatever they lack is taken off.
-        let mut lacking = unknown_sizing
-            .size()
+        let unknown_size = unknown_sizing.as_ref().map_or(0, |sizing| sizing.size());
+        let mut lacking = unknown_size
             .saturating_sub(unknown.total.available)
             .saturating_add(self.settling.count());
         for pod in self.reserved.keys().filter_map(|name| self.index().pods.get(name)) {
@@ -220,7 +220,7 @@ impl<'a> Count<'a> {
 
     fn find_gaps(&mut self) {
         let budget = self.budget;
-        match (&budget.settings.fault, &budget.sizing.gap) {
+        match (&budget.settings.fault, budget.sizing.gap.as_deref()) {
             (Some(fault), _) => self.fault = Some(Fault::Invalid(fault.clone())),
             (_, Some(Gap::Unreadable(owner, cause))) => {
                 self.fault = Some(Fault::SizeUnreadable(owner.clone(), cause.clone()));

@@ -52,10 +52,10 @@ pub struct Status {
     pub mode: Option<String>,
     /// What the budget has refused, and what it would have refused in audit mode.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub refusals: Option<Refusals>,
+    pub refusals: Option<Box<Refusals>>,
     /// With levee.dev/deadline, the pod that was last let go beyond the limit, until it is replaced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub forced: Option<Forced>,
+    pub forced: Option<Box<Forced>>,
     /// The nodes being drained that pods were evicted from, until no pod is missing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub vacated_nodes: Vec<String>,

@@ -46,7 +46,8 @@ pub struct Budget {
     /// The pods and workloads that may or may not be members.
     pub unknown: Members,
     pub sizing: Sizing,
-    pub(super) unknown_sizing: Sizing,
+    /// That of the unknown members, if there are any.
+    pub(super) unknown_sizing: Option<Box<Sizing>>,
     /// Only a budget whose settings need one has one.
     pub breakdown: Option<Box<Breakdown>>,
     pub(super) remembered: Remembered,
@@ -81,7 +82,7 @@ impl Budget {
             members: Members::default(),
             unknown: Members::default(),
             sizing: Sizing::default(),
-            unknown_sizing: Sizing::default(),
+            unknown_sizing: None,
             breakdown: None,
             remembered: Remembered::default(),
             recounted: None,
@@ -342,7 +343,11 @@ impl Budget {
 
     /// The owners that its size depends on.
     pub fn consulted(&self) -> impl Iterator<Item = &Owner> {
-        self.sizing.consulted.iter().chain(&self.unknown_sizing.consulted)
+        self.sizings().flat_map(|sizing| &sizing.consulted)
+    }
+
+    pub(super) fn sizings(&self) -> impl Iterator<Item = &Sizing> {
+        [&self.sizing].into_iter().chain(self.unknown_sizing.as_deref())
     }
 
     fn forget_entries(&mut self, index: &Index, view: &View<'_>) {
@@ -392,9 +397,9 @@ impl Budget {
         let sizer = Sizer { target, index, members: &self.members, falls_at };
         self.sizing = sizer.size(&mut self.remembered);
         self.unknown_sizing = if self.unknown.is_empty() {
-            Sizing::default()
+            None
         } else {
-            Sizer { members: &self.unknown, ..sizer }.size(&mut Remembered::default())
+            Some(Box::new(Sizer { members: &self.unknown, ..sizer }.size(&mut Remembered::default())))
         };
 
         // Where the status has no place for the sizes, what its total has beyond this one is put

@@ -55,12 +55,12 @@ impl Count<'_> {
         let others = reserved.filter(|other| self.is_serving(other)).count() as u32;
         let (time, available_after) =
             (format!("{:.3}", self.view.now.wall), self.pods.available + others + 1);
-        self.forced = Some(Forced {
+        self.forced = Some(Box::new(Forced {
             pod: pod.name.to_string(),
             uid: pod.uid.to_string(),
             time,
             available_after,
             deadline_seconds: Some(deadline.as_secs().try_into().unwrap_or(u32::MAX)),
-        });
+        }));
     }
 }

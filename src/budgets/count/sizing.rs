@@ -32,7 +32,7 @@ pub struct Sizing {
     /// The direct owners whose pods are being torn down. Those go without a reservation, so they
     /// must not make room for any other pod.
     pub torn_down: BTreeSet<Owner>,
-    pub gap: Option<Gap>,
+    pub gap: Option<Box<Gap>>,
     /// When a remembered size may change though nothing else does.
     pub expires: Option<Duration>,
 }
@@ -172,11 +172,11 @@ impl<'a> Sizer<'a> {
         };
         let workload = match self.index.owners.link(owner) {
             Link::Unread => {
-                sizing.gap.get_or_insert_with(|| Gap::Unread(owner.clone()));
+                sizing.gap.get_or_insert_with(|| Box::new(Gap::Unread(owner.clone())));
                 return None;
             }
             Link::Failed(failure) | Link::Found(Workload { size: Size::Unreadable(failure), .. }) => {
-                sizing.gap = Some(Gap::Unreadable(owner.name.clone(), failure.clone()));
+                sizing.gap = Some(Box::new(Gap::Unreadable(owner.name.clone(), failure.clone())));
                 return None;
             }
             Link::Found(workload) if !workload.deleting => workload,

@@ -67,7 +67,7 @@ impl Tallies {
         Some(now.steady + INTERVAL.saturating_sub(between(updated, now.wall)))
     }
 
-    pub fn send(&mut self, summary: &mut Option<Refusals>, now: Now) {
+    pub fn send(&mut self, summary: &mut Option<Box<Refusals>>, now: Now) {
         let summary = summary.get_or_insert_default();
         self.sent = std::mem::take(&mut self.unwritten);
         for tally in &self.sent {
