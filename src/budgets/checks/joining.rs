@@ -11,7 +11,7 @@ use super::{
 };
 use crate::budgets::index::pod::Pod;
 
-/// From a place, which is a whole second. It is less than the time for which a request can be held.
+/// From a node's first ask, to the second. It is less than the time for which a request can be held.
 const SETTLING: Duration = Duration::from_millis(1900);
 
 #[derive(Debug)]
@@ -24,9 +24,9 @@ pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause
         return None;
     }
     let pod = &disruption.pod;
-    let place = count.view.place_of(&pod.node)?;
-    // A place far in the future is by a clock that is wrong, and is not waited for.
-    let settled = place.checked_add(SETTLING).ok()?;
+    let began = count.view.line?.began(&pod.node, count.view.place_of(&pod.node)?);
+    // A time far in the future is by a clock that is wrong, and is not waited for.
+    let settled = began.checked_add(SETTLING).ok()?;
     let left = Duration::try_from(settled.duration_since(count.view.now.wall)).ok()?;
     if left.is_zero() || left > 2 * SETTLING || !older_drain::takes_a_turn(count, disruption) {
         return None;

@@ -12,17 +12,14 @@ use super::{
     other_domain, pdb,
     shortage::Shortage,
 };
-use crate::{
-    budgets::{
-        api::Operation,
-        count::{
-            line::{Line, NEWCOMER, Rank},
-            members::Membership,
-        },
-        index::pod::Pod,
-        safeguard::Safeguard,
+use crate::budgets::{
+    api::Operation,
+    count::{
+        line::{Line, Rank},
+        members::Membership,
     },
-    runtime::time::between,
+    index::pod::Pod,
+    safeguard::Safeguard,
 };
 
 /// For this many seconds, a pod that is not Ready waits for its turn too. The limit is short, since the pod may
@@ -105,7 +102,7 @@ fn older_nodes<'a>(count: &Count<'a>, line: &'a Line, own: &'a str) -> BTreeMap<
         if own_rank.is_none_or(|own_rank| rank < own_rank) {
             older.insert(
                 node.as_str(),
-                OlderNode { rank, is_newcomer: between(place, view.now.wall) < NEWCOMER },
+                OlderNode { rank, is_newcomer: line.is_newcomer(node, place, view.now.wall) },
             );
         }
     }

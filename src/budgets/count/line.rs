@@ -19,7 +19,9 @@ use crate::{
 };
 
 /// A node is in line for this long after it has joined, whether or not anybody asks for its pods.
-pub const NEWCOMER: Duration = Duration::from_secs(30);
+const NEWCOMER: Duration = Duration::from_secs(30);
+/// A drainer has asked for each pod of a node this long after its first ask, unless it asks in tiers.
+const FIRST_ROUND: Duration = Duration::from_secs(5);
 /// While somebody asks, one record of each node and budget is renewed after this time.
 pub const RENEWAL: Duration = Duration::from_secs(30);
 /// The slowest drainers ask every 20 s. So if no record is newer than this, nobody asks any more.
@@ -42,7 +44,9 @@ pub struct Line {
 struct Asks {
     /// The node's place, and the time of the ask that it is known from.
     place: Option<(Timestamp, Timestamp)>,
-    /// The last ask that is in a record, or that this replica has seen.
+    /// The first ask since the node joined the line that is in a record, or that this replica has seen.
+    first: Timestamp,
+    /// The last such ask.
     last: Timestamp,
     /// By budget, the last ask that is in a record.
     recorded: BTreeMap<Key, Timestamp>,
@@ -71,10 +75,16 @@ impl Line {
             let recorded = asks.recorded.entry(Key::new(&namespace.name, budget.name())).or_default();
             *recorded = record.asked.max(*recorded);
         }
+        let Some(place) = record.notes.place else { return };
+        let first = record.since.max(place);
+        if asks.place.is_some_and(|(known, _)| known == place) {
+            asks.first = asks.first.min(first);
+        }
         // Replicas that differ come to agree, since each follows the newest record.
-        if let Some(place) = record.notes.place
-            && asks.place.is_none_or(|(known, from)| (record.asked, Reverse(place)) > (from, Reverse(known)))
-        {
+        if asks.place.is_none_or(|(known, from)| (record.asked, Reverse(place)) > (from, Reverse(known))) {
+            if asks.place.is_none_or(|(known, _)| known != place) {
+                asks.first = first;
+            }
             asks.place = Some((place, record.asked));
         }
     }
@@ -88,8 +98,19 @@ impl Line {
         let asks = self.asks.entry(node.into()).or_default();
         asks.last = now;
         if asks.place.is_none_or(|(known, _)| known != place) {
-            asks.place = Some((place, place));
+            (asks.place, asks.first) = (Some((place, place)), to_the_second(now));
         }
+    }
+
+    /// When a node that is in line at `place` was first asked for, or joined if that is later. A drainer may
+    /// begin just as the time runs out for which a cordon alone keeps a place.
+    pub fn began(&self, node: &str, place: Timestamp) -> Timestamp {
+        self.asks.get(node).map_or(place, |asks| asks.first.max(place))
+    }
+
+    /// Whether the drainer of a node that is in line at `place` may not have asked for each of its pods yet.
+    pub fn is_newcomer(&self, node: &str, place: Timestamp, now: Timestamp) -> bool {
+        between(place, now) < NEWCOMER || between(self.began(node, place), now) < FIRST_ROUND
     }
 
     /// Forgets the nodes that nobody has asked for in a long time.

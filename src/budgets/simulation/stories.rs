@@ -350,3 +350,22 @@ fn a_node_that_is_cordoned_again_before_its_pod_is_back_goes_first() {
     world.keep_asking(Drainer::Person, &Vec::from_iter(&held), 15 * SECOND);
     assert_eq!(held.each_ref().map(|pod| world.is_still_active(pod)), [true, true, false]);
 }
+
+#[test]
+fn drains_that_begin_as_their_cordons_lose_their_places_still_take_turns() {
+    for wait in (29_000..30_200).step_by(100) {
+        let mut world = two_stores(plain(ONE));
+        for node in 0..2 {
+            world.begin_drain(Drain::new(node, world.now, Drainer::Person));
+        }
+        world.wait(wait);
+        let pods = [world.pod(0, 0), world.pod(1, 1), world.pod(1, 0), world.pod(0, 1)];
+        for pod in &pods {
+            world.ask_as(Drainer::Person, pod, Action::Evict);
+            world.wait(90);
+        }
+        world.keep_asking(Drainer::Person, &Vec::from_iter(&pods), 15 * SECOND);
+        let [first, second, third, fourth] = pods.each_ref().map(|pod| world.is_still_active(pod));
+        assert!(first == third && second == fourth && first != second, "{wait}");
+    }
+}

@@ -52,7 +52,9 @@ impl World {
     pub fn run_upgrades(&mut self) -> Result<(), Flaw> {
         for _ in 0..UPGRADES {
             self.upgrade_every_node()?;
-            let rest = self.dice.u64(..20 * SECOND);
+            // The scheduler puts the pods back first. Without that, a node that is marked and not yet drained
+            // would keep pods away, and no order of the drains could help.
+            let rest = self.dice.u64(2 * SECOND..20 * SECOND);
             self.run_until(self.now + rest)?;
         }
         Ok(())
