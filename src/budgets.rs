@@ -29,6 +29,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use self::{
     admission::Exemptions,
     api::BUDGETS,
+    api::route::KUBE_SYSTEM,
     count::ledger::Lapses,
     driver::Driver,
     index::{kinds::WATCHED, pdb::PDBS},
@@ -116,9 +117,13 @@ pub struct Settings {
     #[arg(default_values = AUTOSCALERS)]
     autoscaler_users: Vec<String>,
 
-    /// Guard pods in kube-system too
+    /// Let written budgets in kube-system refuse requests while levee is down
     #[arg(long, env = "LEVEE_GUARD_KUBE_SYSTEM")]
     guard_kube_system: bool,
+
+    /// The most bytes of namespaces' names in the webhook configuration, which has to fit in etcd
+    #[arg(long, env = "LEVEE_WEBHOOK_NAME_BYTES", value_name = "BYTES", default_value_t = 1 << 20)]
+    webhook_name_bytes: usize,
 }
 
 fn stale_after(value: &str) -> Result<Duration, String> {
@@ -159,19 +164,20 @@ pub fn start(context: &Context, settings: &Settings, webhooks: &mut Webhooks) {
     };
     let exemptions = settings.exemptions(&context.namespace);
     let driver = Driver::start(context, config, exemptions.namespaces.clone());
-    admission::register(driver, exemptions, webhooks);
+    admission::register(driver, exemptions, settings.webhook_name_bytes, webhooks);
 }
 
 impl Settings {
     fn exemptions(&self, own_namespace: &str) -> Exemptions {
-        let mut namespaces = BTreeSet::from(["kube-node-lease".to_owned(), own_namespace.to_owned()]);
+        let mut never_closed = BTreeSet::new();
         if !self.guard_kube_system {
-            namespaces.insert("kube-system".to_owned());
+            never_closed.insert(KUBE_SYSTEM.to_owned());
         }
         Exemptions {
             users: names(&[&self.exempt_users, &self.extra_exempt_users]),
             groups: names(&[&self.exempt_groups, &self.extra_exempt_groups]),
-            namespaces,
+            namespaces: ["kube-node-lease".to_owned(), own_namespace.to_owned()].into(),
+            never_closed,
         }
     }
 }

@@ -10,6 +10,7 @@ resources:
   - confine-account.yaml
   - confine-remedies.yaml
   - keep-crds.yaml
+  - binding.yaml
   - rbac/leader.yaml
   - rbac/certificates.yaml
   - rbac/budgets.yaml

@@ -21,6 +21,8 @@ policy:
   enabled: false
   # audit or enforce
   mode: audit
+  # Teams can add to a binding policy, and cannot shed it.
+  binding: false
   # A number, or a percentage of each workload's replicas.
   maxUnavailable: 25%
   # Any other setting of a budget, by its name without levee.dev/, such as `deadline: 30m`.

@@ -30,6 +30,8 @@ pub enum Habit {
     ClusterAutoscaler,
     /// Taints, and asks for every pod that lacks `karpenter.sh/do-not-disrupt`.
     Karpenter,
+    /// Cordons, and asks once. Then it deletes what is left, as `kubectl drain --disable-eviction` does.
+    Forcing,
 }
 
 pub struct Drainer {
@@ -60,6 +62,9 @@ impl Drainer {
     pub async fn drain(&self, node: &str) -> Result<()> {
         let gives_up = matches!(self.habit, Habit::Kured | Habit::ClusterAutoscaler);
         self.mark(node, true).await?;
+        if self.habit == Habit::Forcing && !self.evict_all(node, 1).await? {
+            self.delete_all(node).await?;
+        }
         while !self.evict_all(node, if gives_up { 3 } else { u32::MAX }).await? {
             self.mark(node, false).await?;
             sleep(self.retry).await;
@@ -85,6 +90,19 @@ impl Drainer {
             }
         }
         Ok(false)
+    }
+
+    /// A refusal is an error, since kubectl does not try again.
+    async fn delete_all(&self, node: &str) -> Result<()> {
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        for pod in Api::<Pod>::all(self.client.clone()).list(&on_node).await? {
+            let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
+            match pods.delete(&pod.name_any(), &Default::default()).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => {}
+                deleted => _ = deleted?,
+            }
+        }
+        Ok(())
     }
 
     async fn ask_for(&self, pod: &Pod) {

@@ -135,7 +135,7 @@ pub async fn annotate_pod(
 }
 
 /// A Ready node. It has no address, so the API server never tries to call it.
-pub(crate) fn node(name: &str, zone: &str) -> Node {
+pub fn node(name: &str, zone: &str) -> Node {
     let labels = [
         ("kubernetes.io/hostname", name),
         ("kubernetes.io/os", "linux"),

@@ -10,7 +10,7 @@ mod traces;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-pub use self::hooks::skipped_namespaces;
+pub use self::hooks::{TRACES, skipped_namespaces};
 use super::driver::{Driver, keep_entries};
 use crate::webhook::{Webhooks, review::Caller};
 
@@ -27,6 +27,8 @@ pub struct Exemptions {
     pub users: Vec<String>,
     pub groups: Vec<String>,
     pub namespaces: BTreeSet<String>,
+    /// The namespaces in which nothing is held back while levee is down.
+    pub never_closed: BTreeSet<String>,
 }
 
 impl Exemptions {
@@ -42,7 +44,8 @@ struct Admission {
     exemptions: Exemptions,
 }
 
-pub fn register(driver: Arc<Driver>, exemptions: Exemptions, webhooks: &mut Webhooks) {
+/// The entries list at most `name_bytes` of namespaces' names.
+pub fn register(driver: Arc<Driver>, exemptions: Exemptions, name_bytes: usize, webhooks: &mut Webhooks) {
     let admission = Arc::new(Admission { driver: driver.clone(), exemptions });
     for (path, fails_closed) in [(GUARDED_POD_PATH, true), (POD_PATH, false)] {
         let shared = admission.clone();
@@ -53,5 +56,7 @@ pub fn register(driver: Arc<Driver>, exemptions: Exemptions, webhooks: &mut Webh
     let shared = admission.clone();
     webhooks.route(TRACE_PATH, move |review| std::future::ready(traces::review(&shared, &review)));
     webhooks.route(POLICY_PATH, |review| std::future::ready(policies::review(&review)));
-    keep_entries(driver, webhooks, move |announcement| hooks::all(announcement, &admission.exemptions));
+    keep_entries(driver, webhooks, move |announcement| {
+        hooks::all(announcement, &admission.exemptions, name_bytes)
+    });
 }

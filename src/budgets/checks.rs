@@ -7,6 +7,7 @@
 
 pub mod advice;
 pub mod assessment;
+pub mod binding;
 pub mod caller;
 pub mod cause;
 pub mod deadline;
@@ -20,6 +21,7 @@ mod trouble;
 
 pub mod budget_fault;
 mod circle;
+pub mod closed;
 mod cut_off;
 #[cfg(test)]
 pub mod example;
@@ -34,6 +36,7 @@ mod not_counted;
 mod older_drain;
 pub mod other_domain;
 pub mod pdb;
+mod returning;
 mod room_taken;
 pub mod settling;
 mod unhealthy;
@@ -46,7 +49,14 @@ mod yielding;
 
 use std::{sync::Arc, time::Duration};
 
-use self::{cause::Cause, deadline::Deadline, disruption::Disruption, refusal::Refusal, relief::Relief};
+use self::{
+    caller::Standing,
+    cause::Cause,
+    deadline::{Authors, Deadline},
+    disruption::Disruption,
+    refusal::Refusal,
+    relief::Relief,
+};
 use super::{api::Operation, count::Count, index::wedge::Wedge};
 
 type Check = fn(&Count<'_>, &Disruption) -> Option<Arc<dyn Cause>>;
@@ -68,6 +78,7 @@ const PRECONDITIONS: &[Check] = &[
 const LIMITS: &[Check] = &[
     #[cfg(test)]
     example::check,
+    closed::check,
     unlabelled::check,
     circle::check,
     settling::check,
@@ -97,18 +108,31 @@ pub enum Pass {
 /// Decides whether one budget admits a disruption now.
 pub fn weigh(count: &Count<'_>, disruption: &Disruption) -> Result<Pass, Refusal> {
     let first_cause = |checks: &[Check]| checks.iter().find_map(|check| check(count, disruption));
-    let is_exempt = disruption.is_exempt_from(count.budget, count.index());
-    if let Some(cause) = first_cause(if is_exempt { STORAGE } else { PRECONDITIONS }) {
-        return Err(refuse(cause, count, disruption));
+    let found = match disruption.standing_in(count.budget, count.namespace) {
+        Standing::Exempt => first_cause(STORAGE),
+        Standing::Careful => first_cause(STORAGE).or_else(|| returning::check(count, disruption)),
+        Standing::Held => return weigh_held(count, disruption),
+    };
+    match found {
+        Some(cause) => Err(refuse(cause, count, disruption)),
+        None => Ok(Pass::WithinLimit),
     }
-    if is_exempt {
-        return Ok(Pass::WithinLimit);
-    }
-    let Some(cause) = first_cause(LIMITS) else { return Ok(Pass::WithinLimit) };
+}
+
+fn weigh_held(count: &Count<'_>, disruption: &Disruption) -> Result<Pass, Refusal> {
+    let first_cause = |checks: &[Check]| checks.iter().find_map(|check| check(count, disruption));
+    let (cause, authors) = match first_cause(PRECONDITIONS) {
+        Some(cause) if cause.is_fault() && first_cause(STORAGE).is_none() => (cause, Authors::Binding),
+        Some(cause) => return Err(refuse(cause, count, disruption)),
+        None => match first_cause(LIMITS) {
+            Some(cause) => (cause, Authors::All),
+            None => return Ok(Pass::WithinLimit),
+        },
+    };
     let mut refusal = refuse(cause, count, disruption);
     // A replica that is behind does not know yet whether the limit is in the way.
     if !refusal.is_behind() {
-        refusal.relief.deadline = deadline::of(count, disruption);
+        refusal.relief.deadline = deadline::of(count, disruption, authors);
     }
     if let Some(Deadline::Running { left: Duration::ZERO, whole }) = refusal.relief.deadline {
         return Ok(Pass::Forced(whole));

@@ -25,10 +25,11 @@ mod surges;
 mod survey;
 
 pub use self::{probe::Presence, subject::Subject};
+pub use super::api::schedule::parse_time;
 pub use super::checks::{advice::Fix, shell::ShellCommand};
 
 /// The namespaces that levee leaves alone unless it was installed otherwise.
-const USUALLY_SKIPPED: [&str; 2] = ["kube-system", "levee-system"];
+const USUALLY_SKIPPED: [&str; 1] = ["levee-system"];
 
 /// What limits an answer without spoiling it. Each is one line.
 pub type Warnings = Vec<String>;

@@ -166,9 +166,8 @@ impl<'a> Count<'a> {
         }
         // Pods that may be members add no room, but whatever they lack is taken off.
         let unknown_size = unknown_sizing.as_ref().map_or(0, |sizing| sizing.size());
-        let mut lacking = unknown_size
-            .saturating_sub(unknown.total.available)
-            .saturating_add(self.settling.count());
+        let mut lacking =
+            unknown_size.saturating_sub(unknown.total.available).saturating_add(self.settling.count());
         for pod in self.reserved.keys().filter_map(|name| self.index().pods.get(name)) {
             let is_unknown =
                 || pod.is_available() && self.budget.covers(pod, self.index()) == Membership::Unknown;

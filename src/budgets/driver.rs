@@ -38,7 +38,7 @@ use super::{
     machines::{Effect, Input, Machines},
     replica::{
         Config,
-        io::{Announcement, Answer, Outcome, RequestId, Review},
+        io::{Announcement, Answer, RequestId, Review},
     },
 };
 use crate::runtime::{Context, discovery::Resource};
@@ -114,15 +114,16 @@ impl Driver {
     }
 
     /// Gets the verdict on a disruption, and reports it. Dropping the future withdraws the request.
-    pub async fn review(self: &Arc<Self>, review: Review) -> Outcome {
+    pub async fn review(self: &Arc<Self>, review: Review) -> Answer {
         let request = Request::of(&review);
         let answer = self.ask(Waiting::Answer, |id| Input::Review(id, Box::new(review))).await;
         let answer = answer.unwrap_or_else(|| Answer {
             outcome: Err(Refusal::trouble("it has failed")),
             budget_uids: Default::default(),
+            trail: None,
         });
         self.reporter.verdict(&request, &answer);
-        answer.outcome
+        answer
     }
 
     /// Gets the warnings for the review of a budget that `input` makes of a request's ID.

@@ -79,6 +79,8 @@ pub enum Report {
     Notice(Key, String, Notice),
     Remedy(Box<remedies::io::Report>),
     Policy(policies::io::Report),
+    /// About a workload in this namespace.
+    Complaint(String, policies::Complaint),
 }
 
 pub struct Machines {
@@ -130,10 +132,14 @@ impl Machines {
             Input::Leader(leads) => {
                 self.step_replica(ToReplica::Leader(leads));
                 self.step_policies(ToPolicies::Leader(leads));
+                self.step_remedies(remedies::io::Input::ObjectChanged(None));
             }
             Input::Routed(serial) => self.step_replica(ToReplica::Routed(serial)),
             Input::Review(id, review) => self.step_replica(ToReplica::Review(id, review)),
-            Input::ReviewBudget(id, review) => self.step_replica(ToReplica::ReviewBudget(id, review)),
+            Input::ReviewBudget(id, mut review) => {
+                review.warnings.extend(self.policies.warning_about(&review, &self.replica));
+                self.step_replica(ToReplica::ReviewBudget(id, review));
+            }
             Input::ReviewChange(id, change) => self.step_policies(ToPolicies::Review(id, change)),
             Input::Abandoned(id) => {
                 self.step_replica(ToReplica::Abandoned(id));
@@ -206,7 +212,11 @@ impl Machines {
                     self.step_remedies(remedies::io::Input::Refused(namespace, refused))
                 }
                 Asked::Waiting(namespace) => self.step_remedies(remedies::io::Input::Changed(namespace)),
-                Asked::Changed(namespace) => self.step_policies(policies::io::Input::Changed(namespace)),
+                Asked::Changed(namespace) => {
+                    self.step_remedies(remedies::io::Input::ObjectChanged(namespace.clone()));
+                    self.step_policies(policies::io::Input::Changed(namespace));
+                }
+                Asked::NodeChanged => self.step_remedies(remedies::io::Input::NodeChanged),
                 Asked::OwnerRead(namespace, owner, lookup) => {
                     self.step_policies(policies::io::Input::OwnerRead(namespace, owner, lookup));
                 }
@@ -232,6 +242,7 @@ impl Machines {
                     let review = Review {
                         namespace,
                         caller: disruption.caller.name.clone(),
+                        credentials: None,
                         subject: Subject::Change(disruption),
                         dry_run: true,
                         fails_closed: true,
@@ -250,6 +261,9 @@ impl Machines {
                 Asked::Call(id, call) => self.effects.push(Effect::Call(id, Call::Policy(call))),
                 Asked::Warnings(id, warnings) => self.effects.push(Effect::Warnings(id, warnings)),
                 Asked::Report(report) => self.effects.push(Effect::Report(Report::Policy(report))),
+                Asked::Complaint(namespace, complaint) => {
+                    self.effects.push(Effect::Report(Report::Complaint(namespace, complaint)));
+                }
                 Asked::ReadOwners(namespace, owners) => {
                     self.step_replica(replica::io::Input::ReadOwners(namespace, owners));
                 }

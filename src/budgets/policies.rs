@@ -12,17 +12,21 @@
 //! from the [`planner`].
 
 mod assignment;
+mod comparison;
 mod handovers;
 mod heirs;
 pub mod io;
 mod outbox;
+mod overrides;
 mod pass;
 mod plan;
 mod planner;
 mod policy;
+mod replacing;
 mod snapshot;
 mod status;
 mod stored;
+mod subject;
 mod term;
 #[cfg(test)]
 mod tests;
@@ -31,6 +35,14 @@ mod workloads;
 
 use std::{collections::BTreeSet, time::Duration};
 
+pub use self::{
+    comparison::Comparison,
+    overrides::Complaint,
+    plan::Step,
+    planner::Job,
+    policy::{Policy, Rules},
+    stored::StoredPolicy,
+};
 use self::{
     handovers::Handovers,
     io::{Effect, Input, Reply},
@@ -41,15 +53,12 @@ use self::{
     stored::{Change, Stored},
     term::Term,
 };
-pub use self::{
-    plan::Step,
-    planner::Job,
-    policy::{Policy, Rules},
-    stored::StoredPolicy,
-};
 use super::{
     count::view::Now,
-    replica::{Config, Replica, io::CallId},
+    replica::{
+        Config, Replica,
+        io::{BudgetReview, CallId},
+    },
 };
 
 pub struct Policies {
@@ -78,6 +87,14 @@ impl Policies {
     /// When [`Input::Timer`] is wanted next.
     pub fn due(&self) -> Option<Duration> {
         self.outbox.timers.due()
+    }
+
+    /// The warning for somebody who writes a budget that a policy's gives way to.
+    pub fn warning_about(&self, review: &BudgetReview, replica: &Replica) -> Option<String> {
+        if self.skipped.contains(&review.namespace) {
+            return None;
+        }
+        replacing::warning(review, replica.namespaces().get(&review.namespace)?, self.stored.policies())
     }
 
     pub fn step(&mut self, input: Input, replica: &mut Replica, now: Now) -> Vec<Effect> {

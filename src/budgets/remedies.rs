@@ -1,5 +1,6 @@
 //! The machine that ends the waits which levee causes: it records each on its pod, wakes the caller
-//! when there is room, frees a rollout that a refusal has wedged, and moves a pod by a surge.
+//! when there is room, frees a rollout that a refusal has wedged, and moves a pod by a surge. Its
+//! [`marker`] tells autoscalers of the pods that levee would hold for long.
 //!
 //! It reads the replica, and decides no verdict. The promise does not depend on it, so levee judges
 //! without the right to write any of this too.
@@ -10,6 +11,8 @@
 mod apply;
 pub mod io;
 mod look;
+mod marker;
+mod marks;
 pub mod obstacles;
 mod record;
 mod surge;
@@ -20,6 +23,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use self::{
     io::{Effect, Input, Reply},
+    marker::Marker,
     waits::{Phase, Waits},
 };
 use super::{
@@ -44,8 +48,14 @@ pub struct Remedies {
     /// A namespace has a place from the start of a look until its last remedy has been applied.
     throttle: Throttle<()>,
     places: BTreeMap<String, Place>,
-    /// The namespace of each call.
-    calls: Calls<String>,
+    marker: Marker,
+    calls: Calls<Purpose>,
+}
+
+/// Who has made a call, with its namespace.
+enum Purpose {
+    Waits(String),
+    Marker(String),
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,13 +73,14 @@ impl Remedies {
             timers: Timers::default(),
             throttle: Throttle::new(NAMESPACES_AT_ONCE),
             places: BTreeMap::new(),
+            marker: Marker::default(),
             calls: Calls::default(),
         }
     }
 
     /// When [`Input::Timer`] is wanted next.
     pub fn due(&self) -> Option<Duration> {
-        self.timers.due()
+        self.timers.due().into_iter().chain(self.marker.due()).min()
     }
 
     pub fn step(&mut self, input: Input, replica: &mut Replica, now: Now) -> Vec<Effect> {
@@ -80,12 +91,20 @@ impl Remedies {
                 self.want_look(&namespace).asks.note(disruption, refusal, now);
             }
             Input::Changed(namespace) => _ = self.want_look(&namespace),
+            Input::ObjectChanged(namespace) => self.marker.on_change(namespace.as_deref(), replica, now),
+            Input::NodeChanged => self.marker.on_node_change(now),
             Input::Rehearsed(namespace, pod) => _ = self.want_look(&namespace).gate_said_yes.insert(pod.uid),
             Input::Reply(call, reply) => self.on_reply(call, reply, now, &mut effects),
             Input::Timer => {
                 // One timer can mean a whole slice of pods, which is all that a step should take.
                 if let Some(Timer::Look(namespace)) = self.timers.take_due(now.steady, 1).pop() {
                     self.look(&namespace, replica, now, &mut effects);
+                } else if let Some((namespace, call)) = self.marker.on_timer(replica, now) {
+                    effects.push(Effect::Call(
+                        self.calls.begin(Purpose::Marker(namespace.clone())),
+                        namespace,
+                        call,
+                    ));
                 }
             }
         }
@@ -126,10 +145,18 @@ impl Remedies {
     }
 
     fn on_reply(&mut self, call: CallId, reply: Reply, now: Now, effects: &mut Vec<Effect>) {
-        let Some(namespace) = self.calls.end(call) else { return };
-        if let Some(waits) = self.namespaces.get_mut(&namespace) {
-            waits.on_reply(&namespace, reply, now, effects);
-            self.apply_next(&namespace, now, effects);
+        match (self.calls.end(call), reply) {
+            (Some(Purpose::Waits(namespace)), reply) => {
+                if let Some(waits) = self.namespaces.get_mut(&namespace) {
+                    waits.on_reply(&namespace, reply, now, effects);
+                    self.apply_next(&namespace, now, effects);
+                }
+            }
+            (Some(Purpose::Marker(namespace)), Reply::Written(result)) => {
+                effects.extend(self.marker.on_written(&namespace, result, now));
+            }
+            // Each call has one reply, of its own kind.
+            _ => {}
         }
     }
 
@@ -139,7 +166,7 @@ impl Remedies {
         let Some(waits) = self.namespaces.get_mut(namespace) else { return };
         if let Some(call) = waits.next_call(namespace, now, effects) {
             return effects.push(Effect::Call(
-                self.calls.begin(namespace.to_owned()),
+                self.calls.begin(Purpose::Waits(namespace.to_owned())),
                 namespace.to_owned(),
                 call,
             ));

@@ -56,6 +56,14 @@ pub enum Safeguard {
     MeantEviction,
     /// levee finishes a surge by itself only for an autoscaler.
     CallerFinishes,
+    /// No available pod is evicted outside its window or in a freeze.
+    Schedules,
+    /// A deadline's clock stops while a schedule of the same author is closed.
+    StoppedClocks,
+    /// A binding policy's budget stays beside a tenant's.
+    Floors,
+    /// A binding policy's deadline passes a tenant's budget.
+    Ceilings,
 }
 
 #[cfg(test)]

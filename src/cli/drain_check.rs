@@ -6,6 +6,7 @@ use std::{
 };
 
 use clap::builder::{NonEmptyStringValueParser, styling::Style};
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
@@ -16,7 +17,7 @@ use crate::{
     budgets::commands::{
         Presence, Warnings,
         forecast::{self, Fate, Forecast, PodForecast, Prediction, Question, Turns},
-        some_of,
+        parse_time, some_of,
     },
     runtime::{client::Login, selector::is_label_key, text},
 };
@@ -59,6 +60,10 @@ pub struct DrainCheck {
     #[arg(long)]
     assume_room: bool,
 
+    /// When the drain begins, such as "2027-03-06 22:00 Europe/Berlin" or 2027-03-06T21:00Z [default: now]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    at: Option<Timestamp>,
+
     #[command(flatten)]
     output: Output,
 
@@ -91,6 +96,7 @@ impl DrainCheck {
             },
             namespace: if self.all_namespaces { "" } else { self.namespace.as_deref().unwrap_or_default() },
             assume_room: self.assume_room,
+            at: self.at,
         };
         let drains = forecast::read(&self.login.client().await?, &question, warnings).await?;
         let finishes = drains.values().all(|forecast| forecast.finishes);
@@ -107,6 +113,10 @@ impl DrainCheck {
         let (style, verdict) = verdict(forecast);
         let summary = Cell::styled(style, format!("The drain {verdict}. Pods to go: {}.", tally(forecast)));
         self.render_pods(&[forecast], page);
+        if let Some(closed) = &forecast.closed {
+            page.gap();
+            page.paragraph("", Cell::styled(SLOW, format!("Evictions are closed: {}.", closed.message)));
+        }
         render_end(&[forecast], summary, page);
     }
 
@@ -121,6 +131,14 @@ impl DrainCheck {
         let columns = header(&[&turn.to_uppercase(), "DRAIN", "PODS TO GO"]);
         page.gap();
         page.table("", [columns].into_iter().chain(drains.iter().map(row)).collect());
+        for (name, forecast) in drains {
+            if let Some(closed) = &forecast.closed {
+                page.paragraph(
+                    "",
+                    Cell::styled(SLOW, format!("Evictions are closed on {name}: {}.", closed.message)),
+                );
+            }
+        }
         let endless = forecasts.iter().filter(|forecast| !forecast.finishes).count();
         let summary = if *finishes {
             Cell::styled(GOOD, "Every drain would finish.")
@@ -251,6 +269,7 @@ mod tests {
         Forecast {
             nodes: ["n".into()].into(),
             finishes: false,
+            closed: None,
             levee: None,
             flags: ["--force"].into(),
             pods: vec![pod("web-0", Fate::Now.into()), pod("db-0", held()), pod("db-1", held())],

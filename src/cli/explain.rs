@@ -197,6 +197,7 @@ fn render_budget(budget: &BudgetReport, page: &mut Page) {
     page.table(INDENT, rows);
     let notes = [
         ("Settings", budget.options.changed().join(" ")),
+        ("Evictions", budget.closed.iter().map(|closure| closure.message.as_str()).collect()),
         ("Made by", budget.policy.iter().map(|name| format!("BudgetPolicy {name}")).collect()),
         ("No-protect", budget.no_protect.join(", ")),
     ];

@@ -83,6 +83,10 @@ fn conclusion(report: &report::Report) -> Cell {
 fn title(check: Check) -> &'static str {
     match check {
         Check::LeveeAbsent => "levee is not at work",
+        Check::NotRouted => "namespaces whose budgets are not asked",
+        Check::FailsOpen => "namespaces that fail open against their budgets' wish",
+        Check::GuardedLess => "workloads that are guarded less than their policy would guard them",
+        Check::AnnotationIgnored => "annotations on workloads that are ignored",
         Check::BudgetUncountable => "budgets that cannot be counted",
         Check::BudgetNeverAllows => "budgets that never allow a disruption",
         Check::PdbsCollide => "PodDisruptionBudgets that collide",
@@ -95,6 +99,7 @@ fn title(check: Check) -> &'static str {
         Check::Uncovered => "workloads that nothing covers",
         Check::SingleReplica => "single replicas, for which a drain is an outage",
         Check::CoversNothing => "budgets and PodDisruptionBudgets that cover nothing",
+        Check::Closed => "budgets whose window or freeze holds evictions now",
         Check::Refused => "requests that were refused",
         Check::BudgetsOverlap => "budgets that overlap",
     }

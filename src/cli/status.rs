@@ -119,6 +119,7 @@ impl Status {
 fn budget_row(budget: &BudgetReport, with_settings: bool) -> Vec<Cell> {
     let waiting_for = match (&budget.problem, &budget.waiting_for, &budget.disrupted_domain) {
         (Some(problem), ..) => Cell::styled(BAD, problem),
+        _ if let Some(closure) = &budget.closed => Cell::styled(SLOW, &closure.message),
         (None, Some(pods), Some(domain)) => Cell::styled(SLOW, format!("{domain}: {pods}")),
         (None, Some(pods), None) => Cell::styled(SLOW, pods),
         (None, None, _) => cell("-"),

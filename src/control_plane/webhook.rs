@@ -35,7 +35,7 @@ pub fn serve(context: &Context, enabled: bool, webhooks: &mut Webhooks) {
             };
             mutations.get_or_create(&[("rule", rule)]).inc();
         }
-        std::future::ready(Answer { patch, warnings, refusal: None })
+        std::future::ready(Answer { patch, warnings, ..Answer::default() })
     });
     let hook = Hook {
         name: "kubeadmcontrolplanes.levee.dev",

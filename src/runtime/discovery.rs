@@ -30,6 +30,12 @@ pub struct Kind {
 
 pub const CONFIG_MAPS: Kind = Kind::core("ConfigMap", "configmaps");
 pub const NAMESPACES: Kind = Kind::core("Namespace", "namespaces");
+pub const ACCESS_REVIEWS: Kind = Kind {
+    group: "authorization.k8s.io",
+    versions: &["v1"],
+    kind: "SubjectAccessReview",
+    plural: "subjectaccessreviews",
+};
 pub const NODES: Kind = Kind::core("Node", "nodes");
 pub const PODS: Kind = Kind::core("Pod", "pods");
 pub const SECRETS: Kind = Kind::core("Secret", "secrets");

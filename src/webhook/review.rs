@@ -2,7 +2,7 @@
 
 mod bounded;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::ByteString;
 use kube::core::Status;
@@ -65,6 +65,9 @@ pub struct Caller {
     pub username: String,
     #[serde(deserialize_with = "null_as_default")]
     pub groups: Vec<String>,
+    pub uid: String,
+    #[serde(deserialize_with = "null_as_default")]
+    pub extra: BTreeMap<String, Vec<String>>,
 }
 
 /// Why a body, or an object in it, is not what the API server would send.
@@ -141,6 +144,8 @@ pub struct Answer {
     pub refusal: Option<Status>,
     pub warnings: Vec<String>,
     pub patch: json_patch::Patch,
+    /// The API server adds these to its audit log, each under the name of the entry that it has called.
+    pub audit_annotations: BTreeMap<&'static str, String>,
 }
 
 impl Answer {
@@ -169,6 +174,8 @@ impl Answer {
             patch_type: Option<&'a str>,
             #[serde(skip_serializing_if = "Option::is_none")]
             patch: Option<ByteString>,
+            #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+            audit_annotations: &'a BTreeMap<&'static str, String>,
         }
         let patch = (!self.patch.is_empty()).then(|| serde_json::to_vec(&self.patch)).transpose()?;
         let response = Response {
@@ -178,6 +185,7 @@ impl Answer {
             warnings: self.warnings.iter().map(|warning| printable(warning).into_owned()).collect(),
             patch_type: patch.is_some().then_some("JSONPatch"),
             patch: patch.map(ByteString),
+            audit_annotations: &self.audit_annotations,
         };
         serde_json::to_vec(&Envelope {
             api_version: "admission.k8s.io/v1",

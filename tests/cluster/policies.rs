@@ -1,9 +1,13 @@
 //! BudgetPolicies on the real controllers, with levee under its shipped account.
 
+mod binding;
+mod defaults;
 mod handovers;
 pub mod kruise;
 mod leaders;
 mod lifecycle;
+mod overrides;
+mod windows;
 mod workloads;
 
 use anyhow::ensure;
@@ -16,10 +20,11 @@ use serde_json::{Value, json};
 
 use crate::{
     budgets::world::{Space, with},
+    commands::Ran,
     install::site::{MANIFESTS, Site},
 };
 
-async fn install() -> Site {
+pub async fn install() -> Site {
     let site = Site::start(Sandbox::builder()).await;
     site.kubectl("apply -k", &[MANIFESTS]).await;
     site.kubectl("wait --for=condition=Established crd --all", &[]).await;
@@ -43,8 +48,28 @@ async fn policies_give_each_workload_its_budget_and_keep_it_in_step() {
     );
 }
 
+/// These scenes drain, so each has nodes of its own.
+#[tokio::test]
+async fn a_policy_harms_nobody_and_can_bind() {
+    let mut site = install().await;
+    let _replicas = [site.replica().await, site.replica().await];
+    tokio::join!(
+        defaults::a_copy_of_a_pdb_holds_no_more_than_its_pdb(&site),
+        defaults::only_somebody_who_may_patch_the_node_forces_a_drain(&site),
+        defaults::a_rollout_waits_for_the_member_that_a_drain_has_taken(&site),
+        defaults::kube_system_is_covered_and_never_fails_closed(&site),
+        defaults::two_names_with_one_digest_get_a_budget_each(&site),
+        overrides::an_annotation_changes_one_thing(&site),
+        binding::the_floor_holds_whatever_a_tenant_writes(&site),
+        binding::the_deadline_passes_whatever_a_tenant_writes(&site),
+        binding::breaking_glass_in_a_template_leaves_a_trace(&site),
+        windows::a_drain_waits_for_the_opening_while_a_rollout_passes(&site),
+        windows::a_tenants_freeze_yields_to_a_binding_deadline_one_pod_at_a_time(&site),
+    );
+}
+
 /// A namespace, and the policy of the same name that selects it.
-struct Scene {
+pub struct Scene {
     space: Space,
     policy: String,
 }
@@ -59,10 +84,52 @@ impl std::ops::Deref for Scene {
 
 impl Scene {
     /// The policy enforces `maxUnavailable: 25%`, unless the merge patch `changes` to its spec says otherwise.
-    async fn new(site: &Site, name: &str, changes: Value) -> Self {
+    pub async fn new(site: &Site, name: &str, changes: Value) -> Self {
         let scene = Self { space: Space::new(&site.sandbox, name).await, policy: name.to_owned() };
         scene.sandbox.apply(&scene.manifest(changes).to_string()).await.unwrap();
         scene
+    }
+
+    /// The same namespace, for the user `tenant`, who has the role `edit` there.
+    pub async fn tenant(&self) -> Space {
+        let bind = ["create", "rolebinding", "edit", "--clusterrole=edit", "--user=tenant", "-n", &self.name];
+        self.sandbox.kubectl_ok(bind).await.unwrap();
+        let tenant = Space { client: self.sandbox.client_as("tenant", &[]), ..self.space.clone() };
+        let may_write = ["auth", "can-i", "create", "pub", "--as=tenant", "-n", &self.name];
+        until("the tenant's rights", async || self.sandbox.kubectl_ok(may_write).await.map(|_| true))
+            .await
+            .unwrap();
+        tenant
+    }
+
+    /// Adds a node that only this scene's pods tolerate, and returns the patch that puts a workload's pods there.
+    async fn own_node(&self) -> Value {
+        let (name, sandbox) = (&self.name, &self.sandbox);
+        let node = with(
+            fixtures::node(name, "a"),
+            json!({"spec": {"taints": [{"key": name, "effect": "NoSchedule"}]}}),
+        );
+        sandbox.apply(&node.to_string()).await.unwrap();
+        let is_ready = async || {
+            Ok(sandbox.kubectl_ok(["get", "node", name, "-o=jsonpath={.spec.taints[*].key}"]).await?.trim()
+                == name)
+        };
+        until("the node to lose its other taints", is_ready).await.unwrap();
+        let preferred = json!([{"weight": 100, "preference": {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}}]);
+        let spec = json!({
+            "tolerations": [{"key": name, "operator": "Exists"}],
+            "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}},
+            // In place of the scheduler's own, which would outweigh the preference.
+            "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "none", "whenUnsatisfiable": "ScheduleAnyway"}],
+        });
+        json!({"spec": {"template": {"spec": spec}}})
+    }
+
+    /// Runs `kubectl drain` on the scene's own node.
+    async fn drain(&self, flags: &[&str]) -> Ran {
+        let line =
+            [&["drain", &self.name, "--ignore-daemonsets", "--force", "--timeout=150s"], flags].concat();
+        self.sandbox.kubectl(line).output().await.unwrap().into()
     }
 
     /// The same namespace, for another policy.
@@ -84,7 +151,7 @@ impl Scene {
         Api::all_with(self.client.clone(), &ApiResource::from_gvk_with_plural(&kind, "budgetpolicies"))
     }
 
-    async fn edit_policy(&self, spec: Value) {
+    pub async fn edit_policy(&self, spec: Value) {
         let patch = Patch::Merge(json!({"spec": spec}));
         self.policies().patch(&self.policy, &PatchParams::default(), &patch).await.unwrap();
     }
@@ -104,7 +171,7 @@ impl Scene {
     }
 
     /// Waits until the policy is Ready with `[covered, overridden, skipped, outranked]`.
-    async fn tallies(&self, expected: [u32; 4]) -> Value {
+    pub async fn tallies(&self, expected: [u32; 4]) -> Value {
         let fields = ["covered", "overridden", "skipped", "outranked"];
         let is_ready = |status: &Value| status["conditions"][0]["status"] == "True";
         self.policy_status(|status| {

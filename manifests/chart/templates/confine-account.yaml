@@ -42,7 +42,8 @@ spec:
       expression: >-
         variables.resource == 'mutatingwebhookconfigurations'
         ? {'controlplane.cluster.x-k8s.io/kubeadmcontrolplanes': ['UPDATE']}
-        : {'/pods': ['UPDATE', 'DELETE'], '/pods/eviction': ['CREATE'], '/pods/resize': ['UPDATE'], '/pods/status': ['UPDATE'],
+        : {'/pods': ['CREATE', 'UPDATE', 'DELETE'], '/pods/eviction': ['CREATE'], '/pods/resize': ['UPDATE'], '/pods/status': ['UPDATE'],
+        'apps/deployments': ['CREATE', 'UPDATE'], 'apps/statefulsets': ['CREATE', 'UPDATE'], 'apps/daemonsets': ['CREATE', 'UPDATE'],
         'policy.kruise.io/podunavailablebudgets': ['CREATE', 'UPDATE', 'DELETE'], 'levee.dev/budgetpolicies': ['CREATE', 'UPDATE']}
     # For a control plane, each of these holds the old part and the new.
     - {name: metadata, expression: "[variables.old.metadata, variables.new.metadata]"}

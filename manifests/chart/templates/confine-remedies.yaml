@@ -45,12 +45,12 @@ spec:
         !(variables.part in ['pod', 'status']) ||
         variables.metadata.all(side, side.all(key, key in variables.freeMetadata ||
         variables.metadata.all(other, key in other && other[key] == side[key])))
-    - message: levee may change no annotation but levee.dev/surge-state and karpenter.sh/do-not-disrupt
+    - message: levee may change no annotation but its own and the marks for autoscalers
       reason: Forbidden
       expression: >-
         variables.part != 'pod' ||
         variables.metadata.all(side, side.?annotations.orValue({}).all(key,
-        key in ['levee.dev/surge-state', 'karpenter.sh/do-not-disrupt'] ||
+        key in ['levee.dev/surge-state', 'levee.dev/marks', 'karpenter.sh/do-not-disrupt', 'cluster-autoscaler.kubernetes.io/safe-to-evict'] ||
         variables.metadata.all(other, other.?annotations[?key] == side.?annotations[?key])))
     - message: levee may change no label, but only remove or add pod-template-hash
       reason: Forbidden

@@ -20,6 +20,9 @@ metadata:
     meta.helm.sh/release-namespace: {{ quote .Release.Namespace }}
   {{- end }}
 spec:
+  {{- if .Values.policy.binding }}
+  binding: true
+  {{- end }}
   template:
     metadata:
       annotations:

@@ -63,12 +63,24 @@ async fn warnings_about(
     }
 
     let namespace = &review.namespace;
-    let asked =
-        BudgetReview { namespace: namespace.clone(), settings, deadline: driver.steady(review.deadline) };
+    let is_new = old.is_none_or(|old| settings_of(old).target != settings.target);
+    let is_left_open =
+        exemptions.never_closed.contains(namespace) && settings.enforces() && !settings.admits_when_down;
+    let asked = BudgetReview {
+        namespace: namespace.clone(),
+        settings,
+        newcomer: is_new.then(|| budget.metadata.annotations.clone()),
+        warnings: Vec::new(),
+        deadline: driver.steady(review.deadline),
+    };
     let mut warnings = driver.warnings(|id| Input::ReviewBudget(id, Box::new(asked))).await;
     if exemptions.namespaces.contains(namespace) {
         warnings.push(format!(
             "levee does not guard pods in namespace {namespace}, so this budget has no effect"
+        ));
+    } else if is_left_open {
+        warnings.push(format!(
+            "requests in namespace {namespace} pass while levee is down, unless it runs with --guard-kube-system"
         ));
     }
     Ok(warnings)

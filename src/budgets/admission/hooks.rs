@@ -10,11 +10,17 @@ use k8s_openapi::{
     api::admissionregistration::v1::{RuleWithOperations, ValidatingWebhookConfiguration},
     apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
 };
+use tracing::warn;
 
 use super::{BUDGET_PATH, Exemptions, GUARDED_POD_PATH, POD_PATH, POLICY_PATH, TRACE_PATH};
 use crate::{
     budgets::{
-        api::{BUDGETS, Operation, policy::POLICIES},
+        api::{
+            BUDGETS, Operation,
+            policy::POLICIES,
+            route::{Route, Routes},
+        },
+        index::kinds::DEPLOYMENTS,
         replica::io::Announcement,
     },
     runtime::discovery::PODS,
@@ -23,6 +29,7 @@ use crate::{
 
 const GUARDED_PODS: &str = "guarded-pods.levee.dev";
 const OTHER_PODS: &str = "other-pods.levee.dev";
+pub const TRACES: &str = "traces.levee.dev";
 const NAME_KEY: &str = "kubernetes.io/metadata.name";
 /// `In` needs a value. This one is a valid label value, but no namespace can have it as its name.
 const NO_NAMESPACE: &str = "NO_NAMESPACE";
@@ -74,29 +81,96 @@ impl Requests {
     }
 }
 
-/// Each request matches at most one entry that judges it. The two for all requests are always there.
-pub fn all(Announcement { routes, has_kruise, .. }: &Announcement, exemptions: &Exemptions) -> Vec<Hook> {
-    let routes = || routes.iter().filter(|(name, _)| !exemptions.namespaces.contains(*name));
-    let mut entries = BTreeMap::from([false, true].map(|is_open| ((Requests::All, is_open), Vec::new())));
-    for (name, route) in routes() {
+/// Which namespaces the entries name.
+#[derive(Default)]
+struct Listing {
+    /// By the requests of an entry that judges, and whether it fails open.
+    entries: BTreeMap<(Requests, bool), Vec<String>>,
+    /// Every namespace that some entry has.
+    named: Vec<String>,
+    bytes: usize,
+}
+
+impl Listing {
+    /// Adds a namespace, unless the names would then take more than `limit` bytes.
+    fn add(&mut self, name: &str, route: &Route, limit: usize) -> bool {
         let closed = Requests::of(&route.closed);
+        let mut entries = Vec::new();
         for (is_open, kinds) in [(true, &Requests::of(&route.guarded) - &closed), (false, closed)] {
             let kinds = if kinds.len() == Requests::KINDS.len() { [Requests::All].into() } else { kinds };
-            for kind in kinds {
-                entries.entry((kind, is_open)).or_default().push(name.clone());
-            }
+            entries.extend(kinds.into_iter().map(|kind| (kind, is_open)));
         }
+        // One more entry lists every name, and each mention has quotes and a comma.
+        let bytes = self.bytes + (entries.len() + 1) * (name.len() + 3);
+        if bytes > limit {
+            return false;
+        }
+        self.bytes = bytes;
+        self.named.push(name.to_owned());
+        for entry in entries {
+            self.entries.entry(entry).or_default().push(name.to_owned());
+        }
+        true
     }
-    let judging = entries.into_iter().map(|((requests, is_open), names)| Hook {
-        name: requests.entry(!is_open),
-        path: if is_open { POD_PATH } else { GUARDED_POD_PATH },
-        rules: requests.rules(*has_kruise),
-        fail_closed: !is_open,
-        side_effects: true,
-        timeout_seconds: if is_open { 5 } else { 10 },
-        namespaces: namespaces(names, exemptions),
-        conditions: conditions::may_disrupt(exemptions),
-    });
+
+    /// Lists every namespace if they fit. Otherwise it lists those that fail closed, and returns false.
+    fn of(routes: &Routes, exemptions: &Exemptions, limit: usize) -> (Self, bool) {
+        let mut routes = routes.clone();
+        routes.retain(|name, _| !exemptions.namespaces.contains(name));
+        for name in &exemptions.never_closed {
+            routes.entry(name.clone()).and_modify(|route| route.closed.clear());
+        }
+        let mut listing = Self::default();
+        if routes.iter().all(|(name, route)| listing.add(name, route, limit)) {
+            return (listing, true);
+        }
+        let (mut listing, mut left_open) = (Self::default(), 0);
+        for (name, route) in routes.iter().filter(|(_, route)| !route.closed.is_empty()) {
+            left_open += usize::from(!listing.add(name, route, limit));
+        }
+        if left_open > 0 {
+            warn!(
+                namespaces = left_open,
+                "too many namespaces for the webhook configuration: requests in some pass while levee is down"
+            );
+        }
+        (listing, false)
+    }
+}
+
+/// Each request matches at most one entry that judges it. The two for all requests are always there.
+///
+/// If the names of the namespaces take more than `name_bytes`, one entry that fails open gets the requests of
+/// every namespace that is not named, with or without budgets.
+pub fn all(
+    Announcement { routes, has_kruise, .. }: &Announcement,
+    exemptions: &Exemptions,
+    name_bytes: usize,
+) -> Vec<Hook> {
+    let (Listing { mut entries, named, .. }, is_whole) = Listing::of(routes, exemptions, name_bytes);
+    for is_open in [false, true] {
+        entries.entry((Requests::All, is_open)).or_default();
+    }
+    let skipped = Vec::from_iter(exemptions.namespaces.iter().cloned());
+    let never_closed = Vec::from_iter(exemptions.namespaces.union(&exemptions.never_closed).cloned());
+    let mut judging = Vec::new();
+    for ((requests, is_open), names) in entries {
+        let namespaces = match (requests, is_open) {
+            (Requests::All, true) if !is_whole => namespaces(None, [&skipped[..], &named].concat()),
+            (_, true) => namespaces(Some(names), skipped.clone()),
+            (_, false) => namespaces(Some(names), never_closed.clone()),
+        };
+        judging.push(Hook {
+            name: requests.entry(!is_open),
+            path: if is_open { POD_PATH } else { GUARDED_POD_PATH },
+            rules: requests.rules(*has_kruise),
+            fail_closed: !is_open,
+            side_effects: true,
+            timeout_seconds: if is_open { 5 } else { 10 },
+            namespaces,
+            conditions: conditions::may_disrupt(exemptions),
+        });
+    }
     let others = [
         Hook {
             name: "budgets.levee.dev",
@@ -107,13 +181,17 @@ pub fn all(Announcement { routes, has_kruise, .. }: &Announcement, exemptions: &
             ..Hook::default()
         },
         Hook {
-            name: "traces.levee.dev",
+            name: TRACES,
             path: TRACE_PATH,
-            rules: vec![rule(PODS, &["UPDATE"], &["pods"]), rule(BUDGETS, &["DELETE"], &[BUDGETS.plural])],
+            rules: vec![
+                rule(PODS, &["CREATE", "UPDATE"], &["pods"]),
+                rule(DEPLOYMENTS, &["CREATE", "UPDATE"], &["deployments", "statefulsets", "daemonsets"]),
+                rule(BUDGETS, &["DELETE"], &[BUDGETS.plural]),
+            ],
             fail_closed: false,
             side_effects: true,
             timeout_seconds: 2,
-            namespaces: namespaces(routes().map(|(name, _)| name.clone()).collect(), exemptions),
+            namespaces: namespaces(is_whole.then_some(named), skipped),
             conditions: conditions::breaks_glass(exemptions),
         },
         Hook {
@@ -127,34 +205,81 @@ pub fn all(Announcement { routes, has_kruise, .. }: &Announcement, exemptions: &
             ..Hook::default()
         },
     ];
-    judging.chain(others).collect()
+    judging.extend(others);
+    judging
 }
 
 /// The namespaces that levee or the platform leaves out by name. `None` if the configuration is not levee's.
 pub fn skipped_namespaces(configuration: &ValidatingWebhookConfiguration) -> Option<BTreeSet<String>> {
-    let mut skipped = BTreeSet::new();
-    for name in [GUARDED_PODS, OTHER_PODS] {
+    let left_out_of = |name: &str| {
         let hook = configuration.webhooks.iter().flatten().find(|hook| hook.name == name)?;
-        for term in hook.namespace_selector.iter().flat_map(|selector| &selector.match_expressions).flatten()
-        {
-            if term.key == NAME_KEY && term.operator == "NotIn" {
-                skipped.extend(term.values.iter().flatten().cloned());
-            }
-        }
-    }
-    Some(skipped)
+        let terms = hook.namespace_selector.iter().flat_map(|selector| &selector.match_expressions).flatten();
+        let terms = terms.filter(|term| term.key == NAME_KEY && term.operator == "NotIn");
+        Some(BTreeSet::from_iter(terms.flat_map(|term| term.values.iter().flatten().cloned())))
+    };
+    Some(&left_out_of(GUARDED_PODS)? & &left_out_of(OTHER_PODS)?)
 }
 
-/// The second term changes nothing. Platforms such as GKE look for it, and the commands read it.
-fn namespaces(mut names: Vec<String>, exemptions: &Exemptions) -> LabelSelector {
-    if names.is_empty() {
-        names.push(NO_NAMESPACE.to_owned());
-    }
+/// Selects `names`, or else all namespaces, but none that is `left_out`. Beside names the second term changes
+/// nothing. Platforms such as GKE look for it, and the commands read it.
+fn namespaces(names: Option<Vec<String>>, left_out: Vec<String>) -> LabelSelector {
     let term = |operator: &str, values| LabelSelectorRequirement {
         key: NAME_KEY.into(),
         operator: operator.into(),
-        values: Some(values),
+        values,
     };
-    let terms = vec![term("In", names), term("NotIn", exemptions.namespaces.iter().cloned().collect())];
-    LabelSelector { match_expressions: Some(terms), match_labels: None }
+    let first = match names {
+        Some(names) if names.is_empty() => term("In", Some(vec![NO_NAMESPACE.to_owned()])),
+        Some(names) => term("In", Some(names)),
+        // An entry always has two terms on this key, which is how a platform's own are told from them.
+        None => term("Exists", None),
+    };
+    LabelSelector { match_expressions: Some(vec![first, term("NotIn", Some(left_out))]), match_labels: None }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::selector::Selector;
+
+    #[test]
+    fn the_entries_fit_in_etcd_and_judge_each_request_once_at_any_number_of_namespaces() {
+        const LIMIT: usize = 1 << 20;
+        let exemptions = Exemptions {
+            users: Vec::new(),
+            groups: Vec::new(),
+            namespaces: ["levee-system".to_owned()].into(),
+            never_closed: ["kube-system".to_owned()].into(),
+        };
+        let name = |number: usize| format!("{number:063}");
+        let all_operations = BTreeSet::from(Operation::ALL);
+        for (count, closed_each, all_close) in [(100, 2, true), (20_000, 20, true), (20_000, 2, false)] {
+            let route = |is_closed: bool| Route {
+                guarded: all_operations.clone(),
+                closed: BTreeSet::from_iter(is_closed.then_some(Operation::Evict)),
+            };
+            let mut routes: Routes = (0..count).map(|n| (name(n), route(n % closed_each == 0))).collect();
+            routes.insert("kube-system".to_owned(), route(true));
+            let hooks = all(&Announcement { serial: 0, routes, has_kruise: false }, &exemptions, LIMIT);
+            let bytes: usize =
+                hooks.iter().map(|hook| serde_json::to_string(&hook.namespaces).unwrap().len()).sum();
+            assert!(bytes < LIMIT + 4096, "{bytes}");
+
+            let evictions = Requests::Evictions.rules(false).remove(0);
+            let judges = hooks.iter().filter(|hook| hook.rules.contains(&evictions));
+            let judges =
+                Vec::from_iter(judges.map(|hook| (Selector::try_from(&hook.namespaces).unwrap(), hook)));
+            let fails_closed = |name: &str| {
+                let labels = BTreeMap::from([(NAME_KEY.to_owned(), name.to_owned())]);
+                let matching = judges.iter().filter(|(selector, _)| selector.matches(&labels));
+                Vec::from_iter(matching.map(|(_, hook)| hook.fail_closed))
+            };
+            assert_eq!(fails_closed(&name(0)), [true]);
+            assert_eq!(fails_closed(&name(count - closed_each)), [all_close]);
+            assert_eq!(fails_closed(&name(count - 1)), [false]);
+            assert_eq!(fails_closed("kube-system"), [false]);
+            assert_eq!(fails_closed("levee-system"), [false; 0]);
+            assert_eq!(fails_closed("no-budgets").len(), usize::from(count > 100));
+        }
+    }
 }

@@ -14,10 +14,10 @@ use crate::{
         api::Operation,
         checks::{disruption::Disruption, refusal::Refusal},
         index::pod::PodObject,
-        replica::io::{self, Preconditions, Subject},
+        replica::io::{self, Credentials, Preconditions, Subject},
     },
     runtime::{meta::null_as_default, text::clip},
-    webhook::review::{Answer, Malformed, Review, Verb},
+    webhook::review::{Answer, Caller, Malformed, Review, Verb},
 };
 
 #[derive(Default, Deserialize)]
@@ -74,20 +74,34 @@ pub async fn review(admission: Arc<Admission>, review: Review, fails_closed: boo
         }
     };
     let (operation, pod) = (subject.operation(), format!("{}/{}", review.namespace, subject.pod_name()));
+    let Caller { username, groups, uid, extra } = review.user_info;
     let asked = io::Review {
         namespace: review.namespace,
         subject,
-        caller: review.user_info.username.into(),
+        caller: username.as_str().into(),
+        credentials: (operation == Operation::Delete).then(|| Box::new(Credentials { uid, groups, extra })),
         dry_run,
         fails_closed,
         deadline: admission.driver.steady(review.deadline),
     };
-    let outcome = admission.driver.review(asked).await;
+    let io::Answer { outcome, trail, .. } = admission.driver.review(asked).await;
     if let Err(refusal) = &outcome {
         return Answer::refuse(status(operation, &pod, refusal));
     }
     let warn = |refusal| format!("audit mode: levee would refuse this: {refusal}");
-    Answer { warnings: io::refusals(&outcome).iter().map(warn).collect(), ..Answer::default() }
+    let mut answer =
+        Answer { warnings: io::refusals(&outcome).iter().map(warn).collect(), ..Answer::default() };
+    if let Some(trail) = trail {
+        answer.audit_annotations.extend([
+            ("pod", pod),
+            ("node", trail.node.to_string()),
+            ("caller", username),
+            ("operation", operation.name().to_owned()),
+            ("room-left", trail.room_left()),
+        ]);
+        answer.audit_annotations.extend(trail.forced_by.map(|cause| ("forced-by", cause.to_owned())));
+    }
+    answer
 }
 
 /// `kubectl drain` waits on 429 and gives up on anything else. There is no `retryAfterSeconds`,

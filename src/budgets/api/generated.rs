@@ -14,6 +14,30 @@ const CHECK_DIGITS: usize = 4;
 
 pub const FROM_PDB: &str = "pdb";
 
+/// On each budget of a binding policy, with its [`Role`]. The shipped admission policy keeps tenants from writing these.
+pub const BINDING_LABEL: &str = "levee.dev/binding";
+
+/// What a budget does for a binding policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It has the template's settings, and no other budget's settings get past it.
+    Floor,
+    /// It has no limit. It brings the template's deadline and forced drains to pods that have no floor.
+    Ceiling,
+    /// It holds what a workload's annotations add to the floor.
+    Team,
+}
+
+impl Role {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Floor => "floor",
+            Self::Ceiling => "ceiling",
+            Self::Team => "team",
+        }
+    }
+}
+
 /// `subject` and `kind` are for people. `identity` has whatever else tells two budgets apart.
 pub fn name(subject: &str, kind: &str, identity: &str) -> String {
     let distinct = digest([subject, kind, identity]);
@@ -44,6 +68,13 @@ impl Metadata {
         let policy = self.labels.get(POLICY_LABEL).or(owner)?;
         let (head, check) = self.name.split_at_checked(self.name.len().checked_sub(CHECK_DIGITS)?)?;
         (checksum(head) == check).then_some(policy)
+    }
+
+    /// `None` unless a binding policy owns this budget.
+    pub fn role(&self) -> Option<Role> {
+        let label = self.labels.get(BINDING_LABEL)?;
+        self.policy_owner().and(self.policy())?;
+        [Role::Floor, Role::Ceiling, Role::Team].into_iter().find(|role| role.word() == label)
     }
 
     /// The owner reference to a BudgetPolicy, if there is one.

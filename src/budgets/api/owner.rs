@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,11 @@ impl OwnerName {
 
     pub fn is_a(&self, kind: Kind) -> bool {
         *self.kind == *kind.kind && *self.group == *kind.group
+    }
+
+    /// With the version `v1`, since an owner's own is not kept.
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() { "v1".to_owned() } else { format!("{}/v1", self.group) }
     }
 
     pub fn has_kind_of(&self, other: &Self) -> bool {
@@ -60,6 +66,18 @@ impl Owner {
     /// Refers to whichever object has that name. It sorts before every other reference to it.
     pub fn named(name: &OwnerName) -> Self {
         Self { name: name.clone(), uid: Box::default() }
+    }
+
+    /// For an Event. Kubernetes finds an object's Events by its kind, name and UID, so the version is a guess.
+    pub fn reference(&self, namespace: &str) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(self.name.api_version()),
+            kind: Some(self.name.kind.to_string()),
+            namespace: Some(namespace.to_owned()),
+            name: Some(self.name.name.to_string()),
+            uid: Some(self.uid.to_string()),
+            ..ObjectReference::default()
+        }
     }
 
     pub fn matches_uid(&self, uid: &str) -> bool {

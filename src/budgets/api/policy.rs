@@ -51,6 +51,8 @@ pub struct PolicySpec {
     pub pod_selector: Option<LabelSelector>,
     /// Makes one budget for each value of this pod label, instead of one for each workload.
     pub group_by_label: Option<String>,
+    /// Teams can add to this policy, and cannot shed it: its budgets stay beside theirs, and its deadline passes theirs.
+    pub binding: Option<bool>,
     pub template: Template,
 }
 
@@ -64,8 +66,8 @@ pub struct Template {
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct TemplateMetadata {
-    /// The budgets' levee.dev/ settings. Here levee.dev/rollouts is free and levee.dev/when-down is
-    /// admit, unless they are set.
+    /// The budgets' levee.dev/ settings. Here levee.dev/rollouts is careful, and levee.dev/when-down and
+    /// levee.dev/forced-drains are admit, unless they are set.
     pub annotations: Option<BTreeMap<String, String>>,
 }
 

@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Operation, settings::BudgetSettings};
 
+/// The cluster cannot recover without its pods, so by default nothing is refused there while levee is down.
+pub const KUBE_SYSTEM: &str = "kube-system";
+
 /// By namespace. A namespace without budgets has no route, and never calls levee.
 pub type Routes = BTreeMap<String, Route>;
 

@@ -13,8 +13,11 @@ use std::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
 pub use self::{options::Options, table::*};
-use super::{Amount, Operation, Owner, Spec, TargetRef, gate::Gate};
-use crate::runtime::{selector::Selector, text::clip};
+use super::{Amount, Operation, Owner, Spec, TargetRef, gate::Gate, schedule::Schedule};
+use crate::runtime::{
+    selector::{Labels, Selector},
+    text::clip,
+};
 
 pub const OPERATIONS: &str = "kruise.io/pub-protect-operations";
 pub const TOTAL: &str = "pub.kruise.io/protect-total-replicas";
@@ -31,8 +34,9 @@ pub struct BudgetSettings {
     pub topology_key: Option<String>,
     /// Whether a Running pod that is not Ready may go only while the budget is met.
     pub guards_unready: bool,
-    /// Whether a pod's own built-in controller is counted and never held.
-    pub frees_rollouts: bool,
+    pub rollouts: Rollouts,
+    /// Whether somebody who may patch a node that is being drained is counted and never held when deleting its pods.
+    pub admits_forced_drains: bool,
     /// Further callers that are counted and never held.
     pub exempt_users: Vec<String>,
     /// Whether requests pass while levee does not answer.
@@ -49,8 +53,34 @@ pub struct BudgetSettings {
     pub gang_key: Vec<String>,
     /// The limit applies within each value of these labels.
     pub shard_key: Vec<String>,
+    /// When evictions may happen.
+    pub schedule: Schedule,
     /// What is wrong with the budget, if anything. The other fields then hold their best reading.
     pub fault: Option<String>,
+}
+
+/// When a pod's own built-in controller is held. It is always counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Rollouts {
+    /// Like any other caller.
+    #[default]
+    Paced,
+    /// Only that of a StatefulSet, and only for a pod that is on its way back.
+    Careful,
+    /// Never.
+    Free,
+}
+
+impl Rollouts {
+    const ALL: [Self; 3] = [Self::Paced, Self::Careful, Self::Free];
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Paced => "paced",
+            Self::Careful => "careful",
+            Self::Free => "free",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -96,6 +126,11 @@ impl Limit {
         }
     }
 
+    /// How many of `total` may be unavailable.
+    pub fn room(self, total: u32) -> u32 {
+        total.saturating_sub(self.desired(total))
+    }
+
     /// Whether no number of replicas would leave room for a disruption.
     pub fn never_allows(self) -> bool {
         matches!(
@@ -126,7 +161,7 @@ struct Faults(Vec<String>);
 impl Faults {
     fn check<T>(&mut self, field: &str, read: Result<T, impl std::fmt::Display>) -> Option<T> {
         if let Err(cause) = &read {
-            self.0.push(format!("{field}: {}", clip(&cause.to_string(), 200)));
+            self.0.push(format!("{field}: {}", clip(&cause.to_string(), 300)));
         }
         read.ok()
     }
@@ -209,7 +244,7 @@ impl BudgetSettings {
     }
 
     pub fn surges(&self) -> bool {
-        self.surge && self.enforces() && self.operations.contains(&Operation::Evict)
+        self.surge && self.holds_evictions()
     }
 
     pub fn has_groups(&self) -> bool {
@@ -222,7 +257,19 @@ impl BudgetSettings {
     }
 
     pub fn holds_everyone(&self) -> bool {
-        !self.audit && !self.frees_rollouts && self.exempt_users.is_empty()
+        !self.audit
+            && self.rollouts == Rollouts::Paced
+            && !self.admits_forced_drains
+            && self.exempt_users.is_empty()
+    }
+
+    /// Whether it can refuse to evict one of its pods that has these labels.
+    pub fn holds_eviction_of(&self, labels: &impl Labels) -> bool {
+        self.holds_evictions() && !self.ignored.as_ref().is_some_and(|ignored| ignored.matches(labels))
+    }
+
+    pub fn holds_evictions(&self) -> bool {
+        self.enforces() && self.operations.contains(&Operation::Evict)
     }
 
     pub fn workload(&self) -> Option<&Owner> {
@@ -268,6 +315,13 @@ fn workload(wire: &TargetRef) -> Result<Owner, &'static str> {
         _ => return Err("apiVersion must be GROUP/VERSION, such as apps/v1, or v1"),
     }
     Ok(Owner::new(api_version, kind, name, ""))
+}
+
+/// A `maxUnavailable` as an annotation spells it.
+pub fn parse_max_unavailable(value: &str) -> Result<Limit, String> {
+    let value = value.replace(char::is_whitespace, "");
+    let amount = value.parse().map_or(Amount::Text(value), Amount::Number);
+    share(&amount).map(Limit::MaxUnavailable)
 }
 
 fn share(amount: &Amount) -> Result<Share, String> {

@@ -5,7 +5,10 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use super::shell::ShellCommand;
-use crate::budgets::{api::OwnerName, count::Count};
+use crate::budgets::{
+    api::{OwnerName, generated::Role},
+    count::Count,
+};
 
 /// The one advice of a refusal. Its message ends with the summary and the notes, and the commands list the fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,16 +89,22 @@ pub struct EditTarget {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Manager {
     Policy(String),
+    BindingPolicy(String),
     /// The object's controller, such as an operator's custom object.
     Owner(OwnerName),
 }
 
 impl EditTarget {
     pub fn budget(count: &Count<'_>) -> Self {
+        let metadata = &count.budget.metadata;
+        let manager = match metadata.role() {
+            Some(Role::Floor | Role::Ceiling) => Manager::BindingPolicy,
+            Some(Role::Team) | None => Manager::Policy,
+        };
         Self {
             namespace: count.namespace.name.clone(),
             objects: vec![format!("pub/{}", count.budget.name())],
-            manager: count.budget.metadata.policy().map(|policy| Manager::Policy(policy.to_owned())),
+            manager: metadata.policy().map(|policy| manager(policy.to_owned())),
         }
     }
 
@@ -110,7 +119,13 @@ impl EditTarget {
             }
             Some(Manager::Policy(policy)) => {
                 let instead = format!(
-                    "BudgetPolicy {policy} made it, and gives way to a budget that you write for these pods"
+                    "BudgetPolicy {policy} made it, so change it by the workload's levee.dev/ annotations"
+                );
+                Advice::new(format!("{summary}. {instead}"), format!("{change}. {instead}"))
+            }
+            Some(Manager::BindingPolicy(policy)) => {
+                let instead = format!(
+                    "BudgetPolicy {policy} made it and is binding, so only an edit of that changes it"
                 );
                 Advice::new(format!("{summary}. {instead}"), format!("{change}. {instead}"))
             }

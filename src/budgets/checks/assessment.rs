@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     Pass,
+    caller::Standing,
     cause::Cause,
+    closed::Closed,
     deadline::Deadline,
     disruption::Disruption,
     pdb::{self, HeldByPdb, PdbProblem},
@@ -64,6 +66,7 @@ impl Judgement {
                 refusal.awaits_gate(),
                 refusal.is_behind(),
                 refusal.waiting_can_help(),
+                refusal.cause::<Closed>().is_none(),
                 refusal.relief.is_surging(),
             )
         })
@@ -120,7 +123,7 @@ pub fn assess(
         let weighed = weigh(&Count::new(namespace, budget, view), disruption);
         Verdict {
             budget: budget.name().to_owned(),
-            audit: budget.settings.audit || disruption.is_exempt_from(budget, index),
+            audit: budget.settings.audit || disruption.standing_in(budget, namespace) == Standing::Exempt,
             forced: matches!(weighed, Ok(Pass::Forced(_))),
             refusal: weighed.err(),
         }

@@ -57,6 +57,10 @@ impl Cause for BudgetFault {
         }
     }
 
+    fn is_fault(&self) -> bool {
+        true
+    }
+
     fn is_retryable(&self) -> bool {
         matches!(self.fault, Fault::SizeUnreadable(..))
     }

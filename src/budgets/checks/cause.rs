@@ -31,6 +31,16 @@ pub trait Cause: Any + Debug + Send + Sync {
         None
     }
 
+    /// When the cause may end though nothing changes. A controller that waits is woken then.
+    fn changes_in(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Whether the budget cannot be counted. Only a binding policy's deadline gets a pod past that.
+    fn is_fault(&self) -> bool {
+        false
+    }
+
     /// Whether one more available pod would end the refusal.
     fn surge_would_help(&self) -> bool {
         false

@@ -81,6 +81,10 @@ impl Cause for Gated {
         }
     }
 
+    fn changes_in(&self) -> Option<Duration> {
+        if let Self::TooSoon(left) = self { Some(*left) } else { None }
+    }
+
     fn waiting(&self) -> Waiting {
         match self {
             Self::Unasked | Self::Busy => Waiting::Brief,

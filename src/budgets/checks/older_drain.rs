@@ -9,7 +9,7 @@ use super::{
     Count, Disruption,
     advice::Advice,
     cause::{Cause, Waiting},
-    other_domain, pdb,
+    closed, other_domain, pdb,
     shortage::Shortage,
 };
 use crate::budgets::{
@@ -114,6 +114,9 @@ fn keeps_room(count: &Count<'_>, line: &Line, pod: &Pod, node: &OlderNode<'_>) -
     if !count.is_serving(pod) || count.is_reserved(&pod.name) || pod.detached().is_some() {
         return false;
     }
+    if closed::is_closed(count.namespace, pod, count.view.now.wall) {
+        return false;
+    }
     if node.is_newcomer {
         return true;
     }
@@ -128,11 +131,9 @@ fn keeps_room(count: &Count<'_>, line: &Line, pod: &Pod, node: &OlderNode<'_>) -
 /// all replicas share.
 fn is_held_elsewhere(count: &Count<'_>, pod: &Pod) -> bool {
     for other in count.namespace.budgets_over([pod]) {
-        let holds_evictions =
-            other.settings.enforces() && other.settings.operations.contains(&Operation::Evict);
         let is_shut = other.stored.as_ref().is_some_and(|status| status.unavailable_allowed == 0);
         if other.name() != count.budget.name()
-            && holds_evictions
+            && other.settings.holds_evictions()
             && is_shut
             && other.covers(pod, count.index()) == Membership::In
         {

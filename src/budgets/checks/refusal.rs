@@ -110,12 +110,9 @@ impl Refusal {
         self.cause() == Some(&Gated::Unasked)
     }
 
-    /// How long it is until the pod's gate may be asked, if that is what the request waits for.
-    pub fn gate_opens_in(&self) -> Option<Duration> {
-        match self.cause()? {
-            Gated::TooSoon(left) => Some(*left),
-            _ => None,
-        }
+    /// When the refusal may end though nothing changes.
+    pub fn changes_in(&self) -> Option<Duration> {
+        self.cause.changes_in()
     }
 
     /// What keeps the caller's own rollout from ever making room.

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Count, Disruption, cause::Cause, relief::NO_REMEDIES};
+use super::{Count, Disruption, cause::Cause, closed, relief::NO_REMEDIES};
 use crate::{
     budgets::{
         api::{
@@ -16,6 +16,7 @@ use crate::{
         index::{
             Index,
             kinds::{DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS},
+            owners::Link,
             pod::Pod,
         },
     },
@@ -74,6 +75,9 @@ pub fn of(namespace: &Namespace, view: &View<'_>, pod: &Pod) -> Option<Surge> {
     if pod.detached().is_some() {
         return Some(Surge::Started);
     }
+    if closed::is_closed(namespace, pod, view.now.wall) {
+        return Some(Surge::Declined("a window or a freeze holds the pod".to_owned()));
+    }
     if let Some(why) = why_paused(namespace.index(), view, pod) {
         return Some(Surge::Declined(why));
     }
@@ -81,6 +85,20 @@ pub fn of(namespace: &Namespace, view: &View<'_>, pod: &Pod) -> Option<Surge> {
         Ok(deployment) => Some(Surge::Due(deployment.clone())),
         Err(why) => Some(Surge::Declined(why)),
     }
+}
+
+/// Whether a surge could move the pod once any schedule is open and any rollout over.
+pub fn is_possible(namespace: &Namespace, view: &View<'_>, pod: &Pod) -> bool {
+    let (index, set) = (namespace.index(), pod.owner.as_deref());
+    let rolls = |(owner, link): &(&Owner, Link<'_>)| {
+        owner.name.is_a(DEPLOYMENTS)
+            && link.found().is_some_and(|found| found.rollout.max_surge > 0)
+            && is_rolling(index, owner, set)
+    };
+    is_wanted(namespace, pod)
+        && why_paused(index, view, pod).is_none()
+        && (deployment(namespace, set, pod).is_ok()
+            || index.owners.chain(set).workload().as_ref().is_some_and(rolls))
 }
 
 /// The surge that follows a refusal. `None` unless it is of an eviction that one more available pod would admit.

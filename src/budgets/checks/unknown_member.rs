@@ -34,6 +34,10 @@ impl Cause for UnknownMember {
         format!("{budget} may cover this pod, but {}", self.0)
     }
 
+    fn is_fault(&self) -> bool {
+        true
+    }
+
     fn waiting(&self) -> Waiting {
         if self.0.cause.may_pass() { Waiting::CanHelp } else { Waiting::Hopeless }
     }

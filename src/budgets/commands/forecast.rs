@@ -11,9 +11,13 @@ mod rehearsal;
 mod resources;
 mod scheduler;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
+use jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 
@@ -24,7 +28,14 @@ use super::{
     snapshot::{Cluster, Snapshot},
     survey::{NO_CRD, Survey},
 };
-use crate::budgets::index::pod::Pod;
+use crate::{
+    budgets::{
+        api::schedule::{self, Schedule},
+        checks::closed::schedules_of,
+        index::pod::Pod,
+    },
+    runtime::time::between,
+};
 
 pub struct Question<'a> {
     pub nodes: &'a [String],
@@ -35,6 +46,8 @@ pub struct Question<'a> {
     pub namespace: &'a str,
     /// Whether every replacement finds a node, whatever the nodes of today say.
     pub assume_room: bool,
+    /// When the drain begins. `None` is now.
+    pub at: Option<Timestamp>,
 }
 
 /// Which of the chosen nodes are drained at the same time.
@@ -54,12 +67,51 @@ type NodesByTurn = BTreeMap<String, BTreeSet<String>>;
 pub struct Forecast {
     pub nodes: BTreeSet<String>,
     pub finishes: bool,
+    /// Set if a window or a freeze holds some pod when the drain begins.
+    pub closed: Option<Closed>,
     pub levee: Option<Presence>,
     /// Without these `kubectl drain` does not start.
     pub flags: BTreeSet<&'static str>,
     pub pods: Vec<PodForecast>,
     /// What can make a real drain go otherwise.
     pub not_considered: Vec<&'static str>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Closed {
+    /// The next time at which the windows of all the pods are open. `None` if they never overlap.
+    pub all_open_at: Option<Timestamp>,
+    pub message: String,
+}
+
+impl Closed {
+    fn of(mut schedules: Vec<&Schedule>, now: Timestamp) -> Option<Self> {
+        schedules.dedup();
+        let first = schedules.iter().find(|schedule| !schedule.is_open(now))?;
+        let all_open_at = schedule::opening(&schedules, now);
+        let message = match all_open_at {
+            Some(time) => {
+                format!("all pods may go from {}, in {}", first.show(time), roughly(between(now, time)))
+            }
+            None => {
+                "the pods' windows never overlap, so the drain has to wait for one after another".to_owned()
+            }
+        };
+        Some(Self { all_open_at, message })
+    }
+}
+
+/// Such as `45 s`, `12 min` or `3 h 5 min`.
+pub fn roughly(duration: Duration) -> String {
+    let (seconds, minutes) = (duration.as_secs_f64().round() as u64, (duration.as_secs() + 30) / 60);
+    match minutes {
+        _ if seconds < 120 => format!("{seconds} s"),
+        ..60 => format!("{minutes} min"),
+        60..2880 if minutes % 60 == 0 => format!("{} h", minutes / 60),
+        60..2880 => format!("{} h {} min", minutes / 60, minutes % 60),
+        _ => format!("{} days", (minutes + 720) / 1440),
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -132,7 +184,8 @@ pub async fn read(
     if !survey.has_crd() {
         survey.warn(format!("only PodDisruptionBudgets count: {NO_CRD}"));
     }
-    let Survey { snapshots, cluster, .. } = survey;
+    let Survey { snapshots, mut cluster, .. } = survey;
+    cluster.now.wall = question.at.unwrap_or(cluster.now.wall);
     let mut inventory = None;
     if nodes.is_some() && !question.assume_room {
         let inventory = inventory.insert(Inventory::read(client, warnings).await?);
@@ -165,7 +218,7 @@ impl Forecaster<'_> {
     pub fn forecast(&self, drained: BTreeSet<String>) -> Result<Forecast> {
         let cluster = self.cluster.draining(&drained);
         let (mut flags, mut pods) = (BTreeSet::new(), Vec::new());
-        let (mut originals, mut rehearsals) = (Vec::new(), Vec::new());
+        let (mut originals, mut rehearsals, mut schedules) = (Vec::new(), Vec::new(), Vec::new());
         for snapshot in self.snapshots.values() {
             let (index, mut leaving) = (snapshot.namespace.index(), Vec::new());
             for pod in index.pods.iter().filter(|pod| drained.contains(&*pod.node)) {
@@ -175,6 +228,12 @@ impl Forecaster<'_> {
                 } else {
                     snapshot.ensure_visible(pod, self.cluster)?;
                     leaving.push(pod.clone());
+                    if pod.is_available()
+                        && !pod.no_protect
+                        && cluster.out_of_reach(&snapshot.namespace.name).is_none()
+                    {
+                        schedules.extend(schedules_of(&snapshot.namespace, pod));
+                    }
                 }
             }
             if !leaving.is_empty() {
@@ -197,6 +256,7 @@ impl Forecaster<'_> {
         Ok(Forecast {
             nodes: drained,
             finishes,
+            closed: Closed::of(schedules, cluster.now.wall),
             levee: self.cluster.levee,
             flags,
             pods,

@@ -9,7 +9,11 @@ use k8s_openapi::api::admissionregistration::v1::{
 use super::{Fix, ShellCommand};
 use crate::{
     budgets::{
-        api::{Operation, route::Route},
+        admission::TRACES,
+        api::{
+            Operation,
+            route::{KUBE_SYSTEM, Route},
+        },
         count::namespace::Namespace,
     },
     runtime::selector::{Labels, Selector},
@@ -26,26 +30,42 @@ pub fn revive() -> Fix {
     )
 }
 
+/// The stored entries that judge pods, each with the namespaces that it selects.
+pub struct Entries<'a>(Vec<(&'a ValidatingWebhook, Selector)>);
+
+impl<'a> Entries<'a> {
+    pub fn of(configuration: &'a ValidatingWebhookConfiguration) -> Self {
+        let mut entries = Vec::new();
+        for entry in configuration.webhooks.iter().flatten().filter(|entry| entry.name != TRACES) {
+            let namespaces = entry.namespace_selector.as_ref().and_then(|wire| Selector::try_from(wire).ok());
+            entries.push((entry, namespaces.unwrap_or_default()));
+        }
+        Self(entries)
+    }
+}
+
 /// What the stored entries say of the namespace that has these labels.
-pub fn by_entries(
-    configuration: &ValidatingWebhookConfiguration,
-    labels: &impl Labels,
-) -> BTreeSet<Operation> {
-    let fails_here = |entry: &&ValidatingWebhook| {
-        let namespaces = entry.namespace_selector.as_ref().and_then(|wire| Selector::try_from(wire).ok());
-        entry.failure_policy.as_deref() != Some("Ignore")
-            && namespaces.is_none_or(|namespaces| namespaces.matches(labels))
-    };
-    let entries = configuration.webhooks.iter().flatten().filter(fails_here);
-    let rules: Vec<_> = entries.flat_map(|entry| entry.rules.iter().flatten()).collect();
-    Operation::ALL
-        .into_iter()
-        .filter(|operation| rules.iter().any(|rule| matches(rule, *operation)))
-        .collect()
+pub fn by_entries(entries: &Entries<'_>, labels: &impl Labels) -> Route {
+    let mut route = Route::default();
+    for (entry, _) in entries.0.iter().filter(|(_, namespaces)| namespaces.matches(labels)) {
+        for operation in Operation::ALL {
+            if !entry.rules.iter().flatten().any(|rule| matches(rule, operation)) {
+                continue;
+            }
+            route.guarded.insert(operation);
+            if entry.failure_policy.as_deref() != Some("Ignore") {
+                route.closed.insert(operation);
+            }
+        }
+    }
+    route
 }
 
 /// What the entries should say. A budget without a status has yet to be entered in them.
 pub fn by_settings(namespace: &Namespace) -> BTreeSet<Operation> {
+    if namespace.name == KUBE_SYSTEM {
+        return BTreeSet::new();
+    }
     let settings = namespace.budgets().filter(|budget| budget.stored.is_some()).map(|b| &b.settings);
     Route::of(settings).unwrap_or_default().closed
 }

@@ -1,16 +1,18 @@
-//! Puts detached pods back with the caller's rights. It needs nothing of levee in the cluster.
+//! Puts detached pods back, and takes levee's marks for autoscalers off. It uses the caller's rights, and needs nothing
+//! of levee in the cluster.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Client, api::Patch};
-use serde::de::IgnoredAny;
+use serde::{Serialize, de::IgnoredAny};
 
 use crate::{
     budgets::{
         api::{
             Owner,
+            marks::{Marks, Values},
             surge::{Ended, SURGE_STATE, SurgePatch, SurgeState},
         },
         index::kinds::{DEPLOYMENTS, REPLICA_SETS},
@@ -24,20 +26,36 @@ use crate::{
 
 /// A patch fails if the pod has changed since it was listed, and the pods are then listed again.
 const ROUNDS: usize = 5;
-/// Only a pod without the hash can be detached.
-const CANDIDATES: &str = "!pod-template-hash";
 
-/// For each detached pod, whether it was put back. An empty `namespace` means all.
-pub async fn all(client: &Client, namespace: &str) -> Result<BTreeMap<Key, Result<()>>> {
+/// For each pod that needed a patch, whether it has worked.
+pub type Outcomes = BTreeMap<Key, Result<()>>;
+
+/// An empty `namespace` means all.
+pub async fn put_back(client: &Client, namespace: &str) -> Result<Outcomes> {
+    // Only a pod without the hash can be detached.
+    patch_each(client, namespace, "!pod-template-hash", |pod| patch_for(pod, Timestamp::now())).await
+}
+
+pub async fn unmark(client: &Client, namespace: &str) -> Result<Outcomes> {
+    let patch = |pod: &Meta| Marks::of(pod)?.patch(version_number(&pod.resource_version), Values::default());
+    patch_each(client, namespace, "", patch).await
+}
+
+async fn patch_each<P: Serialize + std::fmt::Debug>(
+    client: &Client,
+    namespace: &str,
+    labels: &str,
+    patch_for: impl Fn(&Meta) -> Option<P>,
+) -> Result<Outcomes> {
     let (pods, mut outcomes) = (PODS.preferred(), BTreeMap::new());
     for round in 1..=ROUNDS {
         let mut patches = Vec::new();
         let visit = |MetaOnly { metadata }| {
-            if let Some(patch) = patch_for(&metadata, Timestamp::now()) {
+            if let Some(patch) = patch_for(&metadata) {
                 patches.push((Key::new(metadata.namespace, metadata.name), patch));
             }
         };
-        let listed = pods.api(client, namespace).each(CANDIDATES, visit).await;
+        let listed = pods.api(client, namespace).each(labels, visit).await;
         listed.map_err(|error| error.advice(&PODS.listing(namespace)))?;
         let mut is_done = true;
         for (pod, patch) in patches {

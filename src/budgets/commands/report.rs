@@ -5,6 +5,7 @@
 
 mod budgets;
 mod pdbs;
+mod policies;
 mod refusals;
 mod workloads;
 
@@ -81,6 +82,7 @@ pub enum Severity {
 #[serde(rename_all = "kebab-case")]
 pub enum Check {
     LeveeAbsent,
+    NotRouted,
     BudgetUncountable,
     BudgetNeverAllows,
     PdbsCollide,
@@ -89,10 +91,14 @@ pub enum Check {
     WouldRefuse,
     BudgetSpent,
     Unchecked,
+    FailsOpen,
+    GuardedLess,
+    AnnotationIgnored,
     NoProtect,
     Uncovered,
     SingleReplica,
     CoversNothing,
+    Closed,
     Refused,
     BudgetsOverlap,
 }
@@ -125,8 +131,10 @@ impl Finding {
     pub fn verdict(&self) -> Verdict {
         match self.check {
             _ if self.severity == Severity::Low => Verdict::Safe,
-            Check::LeveeAbsent | Check::BudgetUncountable | Check::BudgetNeverAllows => Verdict::Unsafe,
-            Check::WouldRefuse | Check::BudgetSpent | Check::Unchecked => Verdict::Review,
+            Check::LeveeAbsent | Check::NotRouted | Check::BudgetUncountable | Check::BudgetNeverAllows => {
+                Verdict::Unsafe
+            }
+            Check::WouldRefuse | Check::BudgetSpent | Check::Unchecked | Check::FailsOpen => Verdict::Review,
             _ => Verdict::Safe,
         }
     }
@@ -138,8 +146,10 @@ pub async fn read(client: &Client, namespace: &str, warnings: &mut Warnings) -> 
     survey.read_pods(|_| false).await?;
     survey.read_pdbs().await?;
     survey.read_obstacles(|_| true).await?;
+    let all_policies = survey.read_policies().await?;
     let (cluster, mut totals, mut findings) = (&survey.cluster, Totals::default(), Vec::new());
-    for snapshot in survey.snapshots.values().filter(|snapshot| !snapshot.namespace.index().terminating) {
+    for snapshot in survey.snapshots.values_mut().filter(|snapshot| !snapshot.namespace.index().terminating) {
+        findings.extend(policies::findings(snapshot, cluster, &all_policies));
         totals.budgets += snapshot.namespace.budgets().count();
         totals.auditing += snapshot.namespace.budgets().filter(|budget| budget.settings.audit).count();
         totals.pdbs += snapshot.namespace.index().pdbs.len();

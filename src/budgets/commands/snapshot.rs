@@ -93,6 +93,8 @@ pub struct Snapshot {
     pub namespace: Namespace,
     /// The details of the pods that were asked about, and those that are unavailable.
     pub details: BTreeMap<Arc<str>, Arc<PodDetails>>,
+    /// The operations that the API server sends to levee here. `None` if its entries could not be read.
+    pub routed: Option<BTreeSet<Operation>>,
     /// The operations that fail here while levee is down.
     pub fails_closed: BTreeSet<Operation>,
 }

@@ -1,6 +1,7 @@
 //! Each budget's counts, its mode and what it waits for.
 
 use anyhow::Result;
+use jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 
@@ -13,7 +14,10 @@ use super::{
     survey::Survey,
 };
 use crate::budgets::{
-    api::settings::Options,
+    api::{
+        Operation, schedule,
+        settings::{BudgetSettings, Options},
+    },
     checks::shortage::Shortage,
     count::{Count, Counts, budget::Budget, groups::Groups},
     index::pod::Pod,
@@ -62,6 +66,30 @@ pub struct BudgetReport {
     pub moving: Vec<String>,
     /// The pod that its deadline last let go, until that is replaced.
     pub forced: Option<String>,
+    /// Set outside its window and during a freeze.
+    pub closed: Option<Closure>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Closure {
+    /// `None` if it never opens.
+    pub until: Option<Timestamp>,
+    pub message: String,
+}
+
+impl Closure {
+    /// `None` unless the budget holds evictions because of the time.
+    pub fn of(settings: &BudgetSettings, now: Timestamp) -> Option<Self> {
+        let schedule = &settings.schedule;
+        if schedule.is_open(now) || !settings.operations.contains(&Operation::Evict) {
+            return None;
+        }
+        let state = if schedule.frozen_until(now).is_some() { "frozen" } else { "closed" };
+        let until = schedule::opening(&[schedule], now);
+        let message =
+            until.map_or(state.to_owned(), |until| format!("{state} until {}", schedule.show(until)));
+        Some(Self { until, message })
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -213,6 +241,7 @@ impl BudgetReport {
             gangs: count.groups.iter().filter(|groups| groups.has_gangs()).flat_map(gangs).collect(),
             moving: moving.map(|pod| pod.name.to_string()).collect(),
             forced: count.forced.as_ref().map(|forced| forced.pod.clone()),
+            closed: Closure::of(settings, cluster.now.wall),
         }
     }
 }

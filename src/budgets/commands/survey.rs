@@ -22,7 +22,10 @@ use super::{
 use crate::{
     budgets::{
         admission::skipped_namespaces,
-        api::{BUDGETS, Operation, OwnerName},
+        api::{
+            BUDGETS, Operation, OwnerName,
+            policy::{BudgetPolicy, POLICIES},
+        },
         count::{line::Line, vacated::Wait, view::Now},
         driver::live::Live,
         index::{
@@ -33,6 +36,7 @@ use crate::{
             pod::Pod,
             workload::WorkloadObject,
         },
+        policies::Policy,
     },
     runtime::{
         discovery::{Kind, NAMESPACES, NODES, PODS, Resource},
@@ -196,6 +200,30 @@ impl<'a> Survey<'a> {
         self.list(PDBS.preferred(), store).await
     }
 
+    /// Reads the BudgetPolicies, and gives each namespace the labels that they select by. It finds none if the user
+    /// may not list them.
+    pub async fn read_policies(&mut self) -> Result<Vec<Policy>> {
+        for (name, snapshot) in &mut self.snapshots {
+            if let Some(labels) = self.labels.get(name) {
+                snapshot.namespace.set_labels(labels.into());
+            }
+        }
+        match POLICIES.preferred().api(self.client, "").list::<BudgetPolicy>("").await {
+            Ok(policies) => Ok(policies.iter().map(Policy::new).collect()),
+            Err(error) if error.is_not_found() => Ok(Vec::new()),
+            Err(error) if error.is_forbidden() => {
+                let budgets = || self.snapshots.values().flat_map(|snapshot| snapshot.namespace.budgets());
+                if budgets().any(|budget| budget.metadata.policy().is_some()) {
+                    self.warn(
+                        "workloads are not compared with their policy: you may not list policies".into(),
+                    );
+                }
+                Ok(Vec::new())
+            }
+            Err(error) => Err(error.advice(&POLICIES.listing(""))),
+        }
+    }
+
     pub fn warn(&mut self, warning: String) {
         self.warnings.push(warning);
     }
@@ -263,10 +291,12 @@ impl<'a> Survey<'a> {
             return Ok(true);
         };
         self.cluster.reach = Reach::AllBut(skipped);
+        let entries = outage::Entries::of(configuration);
         for (name, snapshot) in &mut self.snapshots {
             let labels = self.labels.entry(name.clone()).or_default();
             labels.insert("kubernetes.io/metadata.name".into(), name.clone());
-            snapshot.fails_closed = outage::by_entries(configuration, labels);
+            let route = outage::by_entries(&entries, labels);
+            (snapshot.routed, snapshot.fails_closed) = (Some(route.guarded), route.closed);
         }
         Ok(true)
     }

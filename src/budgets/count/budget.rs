@@ -9,7 +9,7 @@ use super::{
     members::{Members, Membership},
     remembered::Remembered,
     settling::SettlingPods,
-    sizing::{Sizer, Sizing},
+    sizing::{Ownerless, Sizer, Sizing},
     view::{Now, View},
 };
 use crate::{
@@ -394,7 +394,8 @@ impl Budget {
             }
         };
         let falls_at = if view.leader && !view.stale { Some(view.now.steady) } else { None };
-        let sizer = Sizer { target, index, members: &self.members, falls_at };
+        let ownerless = Ownerless::of(self.metadata.policy().is_some(), self.settings.limit);
+        let sizer = Sizer { target, index, members: &self.members, ownerless, falls_at };
         self.sizing = sizer.size(&mut self.remembered);
         self.unknown_sizing = if self.unknown.is_empty() {
             None

@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     budgets::{
-        api::{Owner, OwnerName, settings::Target},
+        api::{
+            Owner, OwnerName,
+            settings::{Limit, Share, Target},
+        },
         index::{
             Index,
             owners::Link,
@@ -50,8 +53,30 @@ pub struct Sizer<'a> {
     pub target: &'a Target,
     pub index: &'a Index,
     pub members: &'a Members,
+    pub ownerless: Ownerless,
     /// The time, if remembered sizes may fall.
     pub falls_at: Option<Duration>,
+}
+
+/// What pods without an owner add to a size.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ownerless {
+    /// The most that there have been, so that one delete makes no room for the next.
+    Remembered,
+    /// As many as there are.
+    Present,
+    Nothing,
+}
+
+impl Ownerless {
+    /// A policy's budget counts them as a PodDisruptionBudget does. Nobody has asked it to wait for a bare pod's return.
+    pub fn of(is_generated: bool, limit: Limit) -> Self {
+        match limit {
+            _ if !is_generated => Self::Remembered,
+            Limit::MinAvailable(Share::Pods(_)) => Self::Present,
+            _ => Self::Nothing,
+        }
+    }
 }
 
 /// How one workload belongs to the budget.
@@ -167,8 +192,12 @@ impl<'a> Sizer<'a> {
     ) -> Option<Part> {
         let of_size = |size| Some(Part { size, ..Part::default() });
         let Some(owner) = owner else {
-            peak.rise(Observed { active: coverage.selected, ..Observed::default() });
-            return of_size(peak.pods);
+            if self.ownerless == Ownerless::Remembered {
+                peak.rise(Observed { active: coverage.selected, ..Observed::default() });
+                return of_size(peak.pods);
+            }
+            *peak = Peak::default();
+            return of_size(if self.ownerless == Ownerless::Present { coverage.selected } else { 0 });
         };
         let workload = match self.index.owners.link(owner) {
             Link::Unread => {

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::{Client, api::ListParams};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
@@ -12,11 +13,11 @@ use crate::{
     budgets::{
         api::{BUDGETS, Metadata, PodUnavailableBudget, Status, StatusUpdate},
         machines,
-        replica::io::{Call, Reply, WriteError},
+        replica::io::{Call, Credentials, Reply, WriteError},
     },
     runtime::{
         client::{ApiError, within},
-        discovery::{NODES, PODS, Resource},
+        discovery::{ACCESS_REVIEWS, NODES, PODS, Resource},
     },
 };
 
@@ -61,6 +62,10 @@ impl Api {
                 let found = read(NODES.preferred().api(client, "").first(named)).await;
                 Reply::Node(found.inspect_err(|error| warn!(node = &*node, error, "cannot read a node")))
             }
+            Call::MayPatchNode { node, caller, credentials } => {
+                let allowed = read(may_patch_node(client, &node, &caller, *credentials)).await;
+                Reply::Allowed(allowed.inspect_err(|error| warn!(error, "cannot tell a forced drain")))
+            }
             Call::ListPods(namespace, labels) => {
                 Reply::Pods(read(PODS.preferred().api(client, &namespace).list(&labels)).await)
             }
@@ -101,6 +106,31 @@ impl Api {
         });
         result
     }
+}
+
+async fn may_patch_node(
+    client: &Client,
+    node: &str,
+    caller: &str,
+    Credentials { uid, groups, extra }: Credentials,
+) -> Result<bool, ApiError> {
+    let attributes = ResourceAttributes {
+        verb: Some("patch".to_owned()),
+        resource: Some(NODES.plural.to_owned()),
+        name: Some(node.to_owned()),
+        ..ResourceAttributes::default()
+    };
+    let spec = SubjectAccessReviewSpec {
+        user: Some(caller.to_owned()),
+        uid: Some(uid),
+        groups: Some(groups),
+        extra: Some(extra),
+        resource_attributes: Some(attributes),
+        non_resource_attributes: None,
+    };
+    let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+    let answer: SubjectAccessReview = ACCESS_REVIEWS.preferred().api(client, "").create(&review).await?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
 pub async fn read<T>(call: impl Future<Output = Result<T, ApiError>>) -> Result<T, String> {

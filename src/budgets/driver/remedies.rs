@@ -35,6 +35,7 @@ pub async fn call(client: &Client, namespace: &str, call: Call) -> Reply {
             write(pods.patch_subresource("status", &pod.name.name, &patch)).await
         }
         Call::Patch { pod, patch } => write(pods.patch(&pod.name.name, &Patch::Strategic(patch))).await,
+        Call::SetMarks { pod, patch } => write(pods.merge(&pod.name.name, &patch)).await,
         Call::Evict(pod) => {
             let name = &pod.name.name;
             write(pods.create_subresource("eviction", name, &eviction(name, &pod.uid))).await

@@ -8,11 +8,12 @@ use tracing::{debug, info, warn};
 use super::metrics::BudgetMetrics;
 use crate::{
     budgets::{
-        api::{BUDGETS, Operation},
+        api::{BUDGETS, Operation, Owner},
         checks::refusal::Refusal,
         index::pod::NO_PROTECT,
         machines::Report,
-        policies, remedies,
+        policies::{self, Complaint},
+        remedies,
         remedies::io::ErrorKind,
         replica::io::{Admitted, Answer, Notice, Review, WriteError},
     },
@@ -55,12 +56,11 @@ impl Request {
     }
 }
 
-/// Somebody has taken a pod out of levee's hands, or deleted a written budget.
+/// Somebody has taken pods out of levee's hands, or deleted a written budget.
 pub struct BrokenGlass<'a> {
-    pub is_budget: bool,
+    /// A pod, a workload whose template has changed, or a budget.
+    pub object: Owner,
     pub namespace: &'a str,
-    pub name: &'a str,
-    pub uid: &'a str,
     pub caller: &'a str,
 }
 
@@ -74,10 +74,27 @@ impl Reporter {
             Report::Notice(key, uid, notice) => self.notice(&key, &uid, notice),
             Report::Remedy(report) => self.remedy(*report),
             Report::Policy(report) => self.pass(report),
+            Report::Complaint(namespace, Complaint { workload, message }) => {
+                warn!(namespace, workload = %workload.name, why = message, "an annotation is ignored");
+                self.context.events.warning(workload.reference(&namespace), "AnnotationIgnored", &message);
+            }
         }
     }
 
     pub fn verdict(&self, request: &Request, answer: &Answer) {
+        let Request { namespace, pod, operation, caller, dry_run } = request;
+        if let Some(trail) = &answer.trail {
+            info!(
+                namespace,
+                pod,
+                node = &*trail.node,
+                operation = operation.name(),
+                caller = &**caller,
+                room_left = trail.room_left(),
+                forced_by = trail.forced_by,
+                "admitted a disruption"
+            );
+        }
         let why = match &answer.outcome {
             Err(refusal) => return self.refusal(request, refusal, "refused", "DisruptionRefused", answer),
             Ok(Admitted::Guarded(audited)) if !audited.is_empty() => {
@@ -90,7 +107,6 @@ impl Reporter {
             Ok(Admitted::Unguarded) => "unguarded",
             Ok(Admitted::TornDown) => "teardown",
         };
-        let Request { namespace, pod, operation, caller, dry_run } = request;
         self.metrics.count_verdict(*operation, "admitted", why);
         debug!(namespace, pod, operation = operation.name(), caller = &**caller, dry_run, why, "admitted");
     }
@@ -137,16 +153,16 @@ impl Reporter {
                 return events.warning_every(deadline, pod(), "DeadlineNear", &note);
             }
             Notice::NodeRemoved(caller) => {
-                info!(
-                    namespace,
-                    pod = name,
-                    caller = &*caller,
-                    "admitted, because its node is being removed"
-                );
                 let note = format!(
                     "{caller} is removing this pod's node, so its delete is admitted whatever its budgets allow"
                 );
                 return events.warning(pod(), "NodeRemoved", &note);
+            }
+            Notice::DrainForced(caller) => {
+                let note = format!(
+                    "{caller} may patch this pod's node, which is being drained, so its delete is admitted beyond the limit"
+                );
+                return events.warning(pod(), "DrainForced", &note);
             }
             Notice::Problem(reason, message) => (reason, message),
             Notice::OtherWriter(manager) => {
@@ -154,10 +170,10 @@ impl Reporter {
                     format!("{manager:?} also writes this status; switch OpenKruise's budget controller off");
                 ("AnotherWriter", note)
             }
-            Notice::Forced(pod) => {
+            Notice::Forced(pod, caller) => {
                 self.metrics.forced.inc();
                 let note = format!(
-                    "the removal of pod {pod} was admitted beyond the limit, because its deadline had passed"
+                    "the removal of pod {pod} by {caller} was admitted beyond the limit, because its deadline had passed"
                 );
                 ("DeadlinePassed", note)
             }
@@ -189,10 +205,10 @@ impl Reporter {
                 self.context.events.normal(about, reason, &note);
             }
             Err(error) if is_expected => {
-                debug!(namespace, object = %object.name, error = error.message, "cannot record or end a wait");
+                debug!(namespace, object = %object.name, remedy, error = error.message, "cannot apply a remedy");
             }
             Err(error) => {
-                warn!(namespace, object = %object.name, error = error.message, "cannot record or end a wait")
+                warn!(namespace, object = %object.name, remedy, error = error.message, "cannot apply a remedy")
             }
         }
     }
@@ -209,16 +225,22 @@ impl Reporter {
         self.context.metrics.count_reconcile(lane, label);
     }
 
-    pub fn broken_glass(&self, &BrokenGlass { is_budget, namespace, name, uid, caller }: &BrokenGlass<'_>) {
-        let (how, kind, reason, note) = if is_budget {
+    pub fn broken_glass(&self, BrokenGlass { object, namespace, caller }: &BrokenGlass<'_>) {
+        let (name, events) = (&*object.name.name, &self.context.events);
+        if object.name.is_a(BUDGETS) {
             warn!(namespace, budget = name, caller, "a budget is deleted");
-            ("budget_deleted", BUDGETS, "BudgetDeleted", format!("{caller} deleted this budget"))
-        } else {
+            self.metrics.count_broken_glass("budget_deleted");
+            let budget = BUDGETS.preferred().reference(namespace, name, &object.uid);
+            return events.warning(budget, "BudgetDeleted", &format!("{caller} deleted this budget"));
+        }
+        let note = if object.name.is_a(PODS) {
             warn!(namespace, pod = name, caller, "a pod is taken out of its budgets' protection");
-            let note = format!("{caller} set {NO_PROTECT}, so no budget holds this pod");
-            ("no_protect", PODS, "ProtectionRemoved", note)
+            format!("{caller} set {NO_PROTECT}, so no budget holds this pod")
+        } else {
+            warn!(namespace, workload = %object.name, caller, "a workload is taken out of its budgets' protection");
+            format!("{caller} set {NO_PROTECT} in the pod template, so no budget holds its new pods")
         };
-        self.metrics.count_broken_glass(how);
-        self.context.events.warning(kind.preferred().reference(namespace, name, uid), reason, &note);
+        self.metrics.count_broken_glass("no_protect");
+        events.warning(object.reference(namespace), "ProtectionRemoved", &note);
     }
 }

@@ -17,6 +17,7 @@ use super::kinds::{DEPLOYMENTS, REPLICA_SETS};
 use crate::{
     budgets::api::{
         Operation, Owner, OwnerName, digest,
+        marks::Marks,
         pending::Pending,
         surge::{Detached, Ended, SURGE_STATE, SurgeState},
     },
@@ -43,12 +44,15 @@ pub struct Pod {
     pub version: u64,
     /// In Unix seconds.
     pub created: i64,
+    /// When the kubelet took it on, in Unix seconds. Zero until then.
+    pub started: u32,
     pub labels: PackedLabels,
     pub owner: Option<Arc<Owner>>,
     /// Empty until it is scheduled.
     pub node: Box<str>,
     pub state: State,
-    /// When it last turned Ready or ceased to be, or else was created. In Unix seconds; zero if unknown.
+    /// When it last turned Ready or ceased to be, or else was created. For a terminating pod, when its grace period
+    /// ends. In Unix seconds; zero if unknown.
     pub state_since: i64,
     /// How many pods its LeaderWorkerSet group has. Zero if it is in none.
     pub gang_size: u16,
@@ -56,6 +60,8 @@ pub struct Pod {
     /// A disruption of it that was refused, and is waiting.
     pub pending: Option<Box<Pending>>,
     pub surge: Option<Box<SurgeState>>,
+    /// Its annotations for autoscalers.
+    pub marks: Option<Box<Marks>>,
     /// It has a label that declares it unavailable.
     pub withdrawn: bool,
     pub no_protect: bool,
@@ -123,6 +129,11 @@ impl Pod {
         let SurgeState::Detached(detached) = self.surge.as_deref()? else { return None };
         let is_loose = self.owner.as_ref().is_none_or(|owner| owner.name.is_a(DEPLOYMENTS));
         (is_loose && detached.replica_set.name.is_a(REPLICA_SETS)).then_some(detached)
+    }
+
+    /// Whether it has a mark for autoscalers that levee has set, other than a surge's.
+    pub fn is_marked(&self) -> bool {
+        self.marks.as_ref().is_some_and(|marks| marks.has_own())
     }
 
     /// How its last surge has ended, or why none began.
@@ -220,6 +231,7 @@ struct ResizePolicy {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
+    start_time: Option<Timestamp>,
     observed_generation: i64,
     conditions: Vec<Condition>,
     container_statuses: Vec<ContainerStatus>,
@@ -342,6 +354,7 @@ impl PodObject {
             uid: meta.uid.as_str().into(),
             version: version_number(&meta.resource_version),
             created: meta.creation_timestamp.map_or(0, Timestamp::as_second),
+            started: self.status.start_time.and_then(|time| time.as_second().try_into().ok()).unwrap_or(0),
             labels: (&meta.labels).into(),
             owner: meta.controller().map(|owner| Arc::new(owner.into())),
             node: self.spec.node_name.as_str().into(),
@@ -351,6 +364,7 @@ impl PodObject {
             container_failure: self.container_failure(),
             pending: self.pending().map(Box::new),
             surge: meta.annotation(SURGE_STATE).and_then(|state| serde_json::from_str(state).ok()),
+            marks: Marks::of(meta).map(Box::new),
             withdrawn: meta.labels.keys().any(|key| key.starts_with(UNAVAILABLE_PREFIX)),
             no_protect: meta.annotation(NO_PROTECT).is_some_and(|value| {
                 NO_PROTECT_VALUES.iter().any(|yes| value.trim().eq_ignore_ascii_case(yes))

@@ -19,6 +19,8 @@ pub struct Pods {
     waiting: BTreeSet<Arc<str>>,
     /// The names of the pods that a surge has taken from their ReplicaSet, unless they are terminating.
     detached: BTreeSet<Arc<str>>,
+    /// How many active pods levee has marked for autoscalers.
+    marked: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -56,6 +58,10 @@ impl Pods {
     /// Whether any pod is waiting or detached.
     pub fn need_remedies(&self) -> bool {
         !(self.waiting.is_empty() && self.detached.is_empty())
+    }
+
+    pub fn any_is_marked(&self) -> bool {
+        self.marked > 0
     }
 
     /// The direct owners that have pods.
@@ -103,6 +109,7 @@ impl Pods {
         let pod = self.by_name.remove(name)?;
         self.waiting.remove(name);
         self.detached.remove(name);
+        self.marked -= usize::from(pod.is_active() && pod.is_marked());
         if let Some(owner) = &pod.owner
             && let Some(owned) = self.by_owner.get_mut(owner)
         {
@@ -131,6 +138,7 @@ impl Pods {
                 self.detached.insert(pod.name.clone());
             }
         }
+        self.marked += usize::from(pod.is_active() && pod.is_marked());
         self.by_name.insert(pod.name.clone(), Box::new(pod));
     }
 }

@@ -1,13 +1,13 @@
 //! An owner of pods, reduced to what gives a budget its members and its total.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
 use serde::Deserialize;
 
-use super::kinds::{CONTROLLERS, DAEMON_SETS, DEPLOYMENTS, JOBS, STATEFUL_SETS};
+use super::kinds::{CONTROLLERS, DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS};
 use crate::{
-    budgets::api::{Owner, digest},
+    budgets::api::{Owner, digest, settings::PREFIX},
     runtime::{
         discovery::Kind,
         meta::Meta,
@@ -34,6 +34,8 @@ pub struct Workload {
     pub template: Option<PackedLabels>,
     /// Labels without which its controller lets a pod go and makes another.
     pub selector: PackedLabels,
+    /// Its `levee.dev/` annotations, which change the budget that a policy makes for it.
+    pub overrides: Option<Arc<BTreeMap<String, String>>>,
 }
 
 /// How a built-in workload replaces its pods when its template changes.
@@ -43,6 +45,8 @@ pub struct Rollout {
     pub rolls: bool,
     /// How many new pods it may start before it stops an old one.
     pub max_surge: u32,
+    /// How many of a StatefulSet's pods it may replace at once.
+    pub max_unavailable: u32,
     /// A ReplicaSet's revision number, or a digest of the revision that a StatefulSet rolls to. Zero
     /// if it is not known.
     pub revision: u32,
@@ -106,12 +110,13 @@ impl Workload {
             uid: meta.uid.as_str().into(),
             owner: meta.controller().map(Owner::from),
             deleting: meta.is_terminating(),
+            overrides: overrides(meta),
             ..Self::default()
         }
     }
 
     /// For a StatefulSet, whether the ordinal that ends a pod's name lies outside its range.
-    pub(super) fn has_no_place_for(&self, pod: &str) -> bool {
+    pub fn has_no_place_for(&self, pod: &str) -> bool {
         let ordinal = pod.rsplit_once('-').and_then(|(_, ordinal)| ordinal.parse::<u32>().ok());
         let Some(ordinal) = ordinal else { return false };
         let place = ordinal.checked_sub(self.rollout.first_ordinal);
@@ -121,6 +126,17 @@ impl Workload {
     pub fn wants_pods(&self) -> bool {
         !self.deleting && self.size.number() != Some(0)
     }
+}
+
+fn overrides(meta: &Meta) -> Option<Arc<BTreeMap<String, String>>> {
+    let mut overrides = BTreeMap::new();
+    for (key, value) in &meta.annotations {
+        // Kubernetes accepts any letter case in the key of an annotation.
+        if key.get(..PREFIX.len()).is_some_and(|prefix| prefix.eq_ignore_ascii_case(PREFIX)) {
+            overrides.insert(key.clone(), value.clone());
+        }
+    }
+    if overrides.is_empty() { None } else { Some(Arc::new(overrides)) }
 }
 
 /// The fields of all watched kinds, and of a `Scale`.
@@ -166,6 +182,7 @@ struct Strategy {
 #[serde(default, rename_all = "camelCase")]
 struct RollingUpdate {
     max_surge: Option<IntOrString>,
+    max_unavailable: Option<IntOrString>,
     partition: u32,
 }
 
@@ -209,6 +226,11 @@ impl WorkloadObject {
             CONTROLLERS => template,
             _ => self.spec.selector.as_ref().and_then(|selector| selector.match_labels.as_ref()),
         };
+        let mut common = Workload::of(&self.metadata);
+        // A Deployment copies its annotations to each of its ReplicaSets.
+        if kind == REPLICA_SETS && common.owner.is_some() {
+            common.overrides = None;
+        }
         Workload {
             size: Size::Pods(size),
             recreates: self.spec.strategy.r#type == "Recreate",
@@ -216,7 +238,7 @@ impl WorkloadObject {
             create_failure: self.create_failure(),
             template: template.map(Into::into),
             selector: selector.map(Into::into).unwrap_or_default(),
-            ..Workload::of(&self.metadata)
+            ..common
         }
     }
 
@@ -242,7 +264,7 @@ impl WorkloadObject {
                 .and_then(|n| n.parse().ok())
                 .unwrap_or(0),
         };
-        let max_surge = match &strategy.rolling_update.max_surge {
+        let pods = |amount: &Option<IntOrString>| match amount {
             Some(IntOrString::Int(pods)) => (*pods).try_into().unwrap_or(0),
             Some(IntOrString::String(percent)) => {
                 let percent: u32 = percent.trim_end_matches('%').parse().unwrap_or(0);
@@ -253,7 +275,8 @@ impl WorkloadObject {
         let rolls = strategy.r#type == "RollingUpdate" && !paused;
         Rollout {
             rolls,
-            max_surge,
+            max_surge: pods(&strategy.rolling_update.max_surge),
+            max_unavailable: pods(&strategy.rolling_update.max_unavailable).max(1),
             revision,
             first_ordinal: ordinals.start,
             partition: strategy.rolling_update.partition,

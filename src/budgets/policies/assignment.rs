@@ -3,6 +3,11 @@
 //! 1. A written budget covers it: that one.
 //! 2. PDBs select it: one like each of them.
 //! 3. It is scalable: the template's, for itself or for the values of its label.
+//!
+//! Under a binding policy the third applies beside the others. A workload that it does not apply to gets a ceiling
+//! beside each written budget.
+
+mod names;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,14 +15,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::{
     Policy, Snapshot,
+    overrides::{Complaint, Overrides},
+    policy::put_winner_first,
     snapshot::Author,
-    wanted::{Applicable, Subject, Wanted},
+    subject::Subject,
+    wanted::{Applicable, Draft, Wanted},
     workloads::{Class, Workload, Workloads},
 };
 use crate::{
     budgets::{
-        api::{Operation, OwnerName},
+        api::{Operation, OwnerName, route::KUBE_SYSTEM},
         index::pdb::Pdb,
+        safeguard::Safeguard,
     },
     runtime::selector::{Labels, Selector},
 };
@@ -31,11 +40,13 @@ pub struct Assignment<'a> {
     /// The decision for each workload, at its position.
     pub decisions: Vec<Decision<'a>>,
     pub wanted: BTreeMap<String, Wanted<'a>>,
+    /// The annotations of workloads that are not applied.
+    pub complaints: BTreeSet<Complaint>,
 }
 
 #[derive(Default)]
 pub struct Decision<'a> {
-    /// The policies that select the workload, as positions in `applicable`.
+    /// The policies that select the workload, as positions in `applicable`. The winner is the first.
     pub selected_by: Vec<usize>,
     pub fate: Fate<'a>,
     /// The budgets that must bind before any other lets go of it.
@@ -66,32 +77,42 @@ impl Decision<'_> {
     }
 }
 
-/// A budget with the workloads that it is for. It is `None` if it would guard nothing.
-type Proposal<'a> = (Option<Wanted<'a>>, Vec<usize>);
+/// Budgets, with the workloads that they are for.
+type Proposal<'a> = (Vec<Wanted<'a>>, Vec<usize>);
 
 impl<'a> Assignment<'a> {
     pub fn new(snapshot: &'a Snapshot, policies: &'a [Policy]) -> Self {
-        let in_force =
-            policies.iter().filter_map(|policy| Some(Applicable { policy, rules: policy.in_force()? }));
-        let mut applicable: Vec<_> =
-            in_force.filter(|policy| policy.rules.namespaces.matches(&snapshot.labels)).collect();
+        let mut applicable = Vec::new();
+        for policy in policies {
+            if let Some(rules) = policy.in_force().filter(|rules| rules.namespaces.matches(&snapshot.labels))
+            {
+                applicable.push(Applicable { policy, rules, never_closes: snapshot.name == KUBE_SYSTEM });
+            }
+        }
         applicable.sort_by_key(|applicable| applicable.policy.rank());
         let workloads = Workloads::of(snapshot);
         let decide = |workload| {
-            let selecting = applicable.iter().enumerate().filter(|(_, policy)| policy.selects(workload));
-            Decision { selected_by: selecting.map(|(position, _)| position).collect(), ..Decision::default() }
+            let mut selected_by =
+                Vec::from_iter((0..applicable.len()).filter(|at| applicable[*at].selects(workload)));
+            put_winner_first(&mut selected_by, |at| applicable[*at].rules);
+            Decision { selected_by, ..Decision::default() }
         };
         let decisions = workloads.all.iter().map(decide).collect();
+        let (wanted, complaints) = Default::default();
         let mut assignment =
-            Self { snapshot, policies, workloads, applicable, decisions, wanted: BTreeMap::new() };
+            Self { snapshot, policies, workloads, applicable, decisions, wanted, complaints };
         assignment.respect_existing();
-        for pdb in &snapshot.pdbs {
-            if let Some(proposal) = assignment.follow_pdb(pdb) {
-                assignment.accept(proposal);
-            }
-        }
+        let copies = snapshot.pdbs.iter().filter_map(|pdb| assignment.follow_pdb(pdb)).collect();
+        assignment.accept(copies);
         assignment.apply_templates();
+        assignment.add_ceilings();
+        assignment.complain_of_idle_annotations();
         assignment
+    }
+
+    /// The binding policy of the workload at this position, as a position in `applicable`.
+    fn bound_by(&self, workload: usize) -> Option<usize> {
+        self.decisions[workload].selected_by.first().copied().filter(|at| self.applicable[*at].rules.binds())
     }
 
     fn respect_existing(&mut self) {
@@ -115,59 +136,83 @@ impl<'a> Assignment<'a> {
     fn follow_pdb(&mut self, pdb: &Pdb) -> Option<Proposal<'a>> {
         let selector = pdb.selector.as_ref()?;
         let (subject, selected) = (Subject::pdb(pdb, selector), self.workloads.selected_by(selector));
-        let existing = self.snapshot.budget(&subject.name);
+        let draft = |subject, evictions_only| Draft {
+            subject,
+            limit: pdb.limit,
+            evictions_only,
+            frees_unready: pdb.always_evicts_unready,
+        };
         if selected.is_empty() {
             // The copy outlasts a failover or the pause between two Jobs, and keeps what it remembers.
-            let Author::Policy(author) = existing?.author(self.policies) else { return None };
+            let existing = self.holder_of(&subject)?;
+            let Author::Policy(author) = existing.author(self.policies) else { return None };
             let policy = self.applicable.iter().find(|applicable| applicable.policy.uid == author.uid)?;
-            let evictions_only = existing?.settings.operations.iter().eq([&Operation::Evict]);
-            return Some((policy.budget_like(pdb, subject, evictions_only), Vec::new()));
+            let evictions_only = existing.settings.operations.iter().eq([&Operation::Evict]);
+            return Some((policy.budgets(draft(subject, evictions_only), Overrides::default()), Vec::new()));
         }
         let open = selected.iter().filter_map(|(at, _)| Some((self.decisions[*at].winner()?, *at)));
         let (winners, members): (Vec<_>, Vec<_>) = open.unzip();
         let policy = self.applicable[winners.into_iter().min()?];
         let size = self.size(&subject, selected.iter().map(|(_, workload)| workload.size_within(selector)));
-        let evictions_only = pdb.is_managed
-            || pdb.limit.desired(size.max(1)) >= size.max(1)
-            || selected.iter().any(|(_, workload)| workload.is_managed);
+        // A size does not remember bare pods, so spending the PDB's room on them would make it look shut.
+        let is_spent = selected.iter().any(|(_, workload)| workload.name.is_none())
+            && self.holder_of(&subject).is_some_and(|copy| {
+                copy.settings.limit == pdb.limit
+                    && copy.settings.operations == policy.rules.settings.operations
+            });
+        let is_shut = pdb.limit.desired(size.max(1)) >= size.max(1) && !is_spent;
+        let evictions_only =
+            pdb.is_managed || is_shut || selected.iter().any(|(_, workload)| workload.is_managed);
         let unreadable = first_unreadable(&selected);
         for member in &members {
             self.decisions[*member].update(Fate::LeftToPdb, unreadable.as_ref());
         }
-        unreadable.is_none().then(|| (policy.budget_like(pdb, subject, evictions_only), members))
+        if unreadable.is_some() {
+            return None;
+        }
+        let mut overrides = self.overrides(policy, &members, size);
+        // What teams add stands beside the workloads' own floors, if they have any.
+        if policy.rules.binds() && members.iter().any(|at| self.workloads.all[*at].class == Class::Scalable) {
+            overrides = overrides.split_off_surge();
+        }
+        Some((policy.budgets(draft(subject, evictions_only), overrides), members))
     }
 
     fn apply_templates(&mut self) {
         let mut proposals = Vec::new();
         let mut groups = BTreeMap::<(usize, &str, &str), Vec<usize>>::new();
-        for (position, workload) in self.workloads.all.iter().enumerate() {
-            let decision = &self.decisions[position];
-            let (Some(winner), Fate::NoBudget) = (decision.winner(), &decision.fate) else {
+        for position in 0..self.workloads.all.len() {
+            let (workload, decision) = (&self.workloads.all[position], &self.decisions[position]);
+            let unguarded = decision.winner().filter(|_| matches!(decision.fate, Fate::NoBudget));
+            let Some(winner) = self.bound_by(position).filter(|_| Safeguard::Floors.holds()).or(unguarded)
+            else {
                 continue;
             };
             let policy = self.applicable[winner];
-            let outcome = match (&workload.class, &workload.name, &policy.rules.group_by) {
+            let subject = match (&workload.class, &workload.name, &policy.rules.group_by) {
                 (Class::Unreadable(cause), ..) => Err(cause.clone()),
                 (Class::Scalable, _, Some(key)) => {
                     for value in policy.values_of(workload) {
                         groups.entry((winner, key, value)).or_default().push(position);
                     }
-                    Ok(())
+                    continue;
                 }
-                (Class::Scalable, Some(name), None) => self.subject_for(name, workload).map(|subject| {
-                    let size = self.size(&subject, [workload.size].into_iter());
-                    proposals.push((policy.budget(subject, size, workload.is_managed), vec![position]));
-                }),
-                _ => Ok(()),
+                (Class::Scalable, Some(name), None) => self.subject_for(name, workload),
+                _ => continue,
             };
-            self.decisions[position].update(Fate::NoBudget, outcome.err().as_ref());
+            match subject {
+                Ok(subject) => {
+                    let (size, is_managed) =
+                        (self.size(&subject, [workload.size].into_iter()), workload.is_managed);
+                    proposals.push(self.from_template(policy, subject, size, is_managed, vec![position]));
+                }
+                Err(cause) => self.decisions[position].update(Fate::NoBudget, Some(&cause)),
+            }
         }
         for ((winner, key, value), members) in groups {
             proposals.extend(self.group(self.applicable[winner], key, value, members));
         }
-        for proposal in proposals {
-            self.accept(proposal);
-        }
+        self.accept(proposals);
     }
 
     fn group(
@@ -185,11 +230,69 @@ impl<'a> Assignment<'a> {
             (Subject::selecting(&stem, "group", wire), self.workloads.selected_by(&selector));
         let size = self.size(&subject, selected.iter().map(|(_, workload)| workload.size_within(&selector)));
         let evictions_only = selected.iter().any(|(_, workload)| workload.is_managed);
-        let unreadable = first_unreadable(&selected);
-        for member in &members {
-            self.decisions[*member].update(Fate::NoBudget, unreadable.as_ref());
+        if let Some(cause) = first_unreadable(&selected) {
+            for member in &members {
+                self.decisions[*member].update(Fate::NoBudget, Some(&cause));
+            }
+            return None;
         }
-        unreadable.is_none().then(|| (policy.budget(subject, size, evictions_only), members))
+        Some(self.from_template(policy, subject, size, evictions_only, members))
+    }
+
+    /// The template's budget, for workloads that have `size` pods between them.
+    fn from_template(
+        &mut self,
+        policy: Applicable<'a>,
+        subject: Subject,
+        size: u32,
+        evictions_only: bool,
+        members: Vec<usize>,
+    ) -> Proposal<'a> {
+        let draft =
+            Draft { subject, limit: policy.rules.limit_for(size), evictions_only, frees_unready: false };
+        (policy.budgets(draft, self.overrides(policy, &members, size)), members)
+    }
+
+    fn overrides(&mut self, policy: Applicable<'a>, members: &[usize], size: u32) -> Overrides {
+        let workloads = Vec::from_iter(members.iter().map(|at| &self.workloads.all[*at]));
+        Overrides::of(&workloads, policy.rules, size, &mut self.complaints)
+    }
+
+    /// A written budget could hold a drain for ever on a pod that has no floor, such as a Job's.
+    fn add_ceilings(&mut self) {
+        let without_floor =
+            |at: usize| self.bound_by(at).filter(|_| !matches!(self.decisions[at].fate, Fate::Generated));
+        // A `targetRef` also holds the pods whose owners cannot be read.
+        let hidden = (0..self.workloads.all.len()).filter(|at| self.workloads.all[*at].hidden.is_some());
+        let of_hidden = hidden.filter_map(without_floor).min();
+        let mut proposals = Vec::new();
+        for budget in &self.snapshot.budgets {
+            let (Author::Person, Some(target), false) =
+                (budget.author(self.policies), &budget.settings.target, budget.settings.audit)
+            else {
+                continue;
+            };
+            let covered = self.workloads.under(target).into_iter().filter_map(|(at, _)| without_floor(at));
+            let may_hide = budget.settings.workload().is_some_and(|owner| owner.name.can_own_anything());
+            if let Some(policy) = covered.chain(of_hidden.filter(|_| may_hide)).min() {
+                proposals.push((Vec::from_iter(self.applicable[policy].ceiling(budget)), Vec::new()));
+            }
+        }
+        self.accept(proposals);
+    }
+
+    fn complain_of_idle_annotations(&mut self) {
+        for (workload, decision) in self.workloads.all.iter().zip(&self.decisions) {
+            let why = match decision.fate {
+                _ if decision.selected_by.is_empty() => "no policy selects the workload",
+                Fate::Overridden => "a written budget covers the workload, so set it there",
+                Fate::NoBudget | Fate::LeftToPdb => "its policy makes no budget for the workload",
+                Fate::Generated | Fate::Frozen(_) | Fate::Unreadable(_) => continue,
+            };
+            for (key, _) in workload.annotations() {
+                workload.complain(&key, why, &mut self.complaints);
+            }
+        }
     }
 
     /// A `targetRef` also holds the pods below any unreadable owner that its kind could be above. So
@@ -222,17 +325,8 @@ impl<'a> Assignment<'a> {
 
     /// Pods that have just been removed are in none of `sizes`, but an existing budget remembers them.
     fn size(&self, subject: &Subject, sizes: impl Iterator<Item = u32>) -> u32 {
-        let remembered = self.snapshot.budget(&subject.name).map_or(0, |existing| existing.size);
+        let remembered = self.holder_of(subject).map_or(0, |existing| existing.size);
         sizes.fold(0, u32::saturating_add).max(remembered)
-    }
-
-    fn accept(&mut self, (wanted, members): Proposal<'a>) {
-        let Some(wanted) = wanted else { return };
-        for member in members {
-            self.decisions[member].update(Fate::Generated, None);
-            self.decisions[member].budgets.push(wanted.name.clone());
-        }
-        self.wanted.entry(wanted.name.clone()).or_insert(wanted);
     }
 }
 

@@ -200,8 +200,8 @@ fn warning_of_undoing(
     };
     is_undone.then(|| {
         format!(
-            "BudgetPolicy {policy} made this budget and will put it back; to override the policy, \
-             write a budget of your own for the same pods"
+            "BudgetPolicy {policy} made this budget and will put it back; edit the policy, \
+             or put the setting on the workload as an annotation"
         )
     })
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Job, Step, StoredPolicy,
+    Complaint, Job, Step, StoredPolicy,
     plan::{Handover, Plan},
 };
 use crate::budgets::{
@@ -42,6 +42,8 @@ pub enum Effect {
     Call(CallId, Call),
     Warnings(RequestId, Vec<String>),
     Report(Report),
+    /// About a workload in this namespace. Each is made once in a term.
+    Complaint(String, Complaint),
     /// For the replica: read these owners in this namespace. Each must yield an [`Input::OwnerRead`].
     ReadOwners(String, Vec<Owner>),
 }

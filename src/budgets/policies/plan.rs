@@ -9,7 +9,7 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    Policy, Problem, Snapshot, Tally,
+    Complaint, Policy, Problem, Snapshot, Tally,
     assignment::{Assignment, Decision, Fate},
     heirs::KEEP,
     snapshot::{Author, Existing},
@@ -17,7 +17,8 @@ use super::{
 };
 use crate::budgets::{
     api::{
-        Metadata, PodUnavailableBudget, Spec, generated,
+        Metadata, PodUnavailableBudget, Spec,
+        generated::{self, Role},
         policy::KEEP_UNTIL,
         settings::{BudgetSettings, Target},
     },
@@ -80,6 +81,7 @@ pub struct Plan {
     pub presumed_deleted: BTreeSet<String>,
     /// Budgets that were made ahead of a written one's deletion, which has not happened yet.
     pub heirs: Vec<Arc<Metadata>>,
+    pub complaints: BTreeSet<Complaint>,
 }
 
 impl Plan {
@@ -103,6 +105,7 @@ impl Plan {
             }
         }
         plan.count_workloads(&assignment);
+        plan.complaints = assignment.complaints;
         plan
     }
 
@@ -162,7 +165,7 @@ impl Plan {
 }
 
 impl Assignment<'_> {
-    fn may_change(&self, budget: &Existing) -> bool {
+    pub(super) fn may_change(&self, budget: &Existing) -> bool {
         match budget.author(self.policies) {
             Author::Person => false,
             Author::Policy(policy) => policy.in_force().is_some(),
@@ -198,6 +201,7 @@ impl Assignment<'_> {
         let awaits_pods = decisions.is_empty()
             && budget.expects_pods
             && !generated::is_from_pdb(name)
+            && budget.metadata.role() != Some(Role::Ceiling)
             && self.applicable.iter().any(|applicable| applicable.policy.uid == author.uid);
         let successors =
             || decisions.iter().flat_map(|d| &d.budgets).filter_map(|name| self.snapshot.budget(name));

@@ -8,7 +8,7 @@ use crate::{
     budgets::api::{
         Spec, TargetRef,
         policy::{BudgetPolicy, NOT_IN_TEMPLATES, PolicySpec},
-        settings::{BudgetSettings, ROLLOUTS, WHEN_DOWN},
+        settings::{BudgetSettings, FORCED_DRAINS, Limit, ROLLOUTS, Share, WHEN_DOWN},
     },
     runtime::{
         selector::{Selector, is_label_key, is_label_value},
@@ -16,8 +16,9 @@ use crate::{
     },
 };
 
-/// A generated budget holds nobody's rollout, and nothing at all while levee is down.
-const HARMLESS: [(&str, &str); 2] = [(ROLLOUTS, "free"), (WHEN_DOWN, "admit")];
+/// A generated budget never keeps a fix from rolling out or an administrator from emptying a node, and holds nothing
+/// at all while levee is down.
+const HARMLESS: [(&str, &str); 3] = [(ROLLOUTS, "careful"), (FORCED_DRAINS, "admit"), (WHEN_DOWN, "admit")];
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -34,6 +35,8 @@ pub struct Rules {
     pub namespaces: Selector,
     pub pods: Selector,
     pub group_by: Option<String>,
+    /// What the spec says. See [`Self::binds`].
+    pub binding: bool,
     /// The template, with the defaults filled in.
     pub spec: Spec,
     pub annotations: BTreeMap<String, String>,
@@ -67,12 +70,23 @@ impl Policy {
         if self.deleting { None } else { self.rules.as_ref().ok() }
     }
 
-    /// Where policies select the same workload, the lowest rank wins: one that selects pods, then
-    /// one that selects namespaces, then the first by name.
+    /// Where policies select the same workload, the lowest rank wins: one that binds, then one that selects pods,
+    /// then one that selects namespaces, then the first by name.
     pub(super) fn rank(&self) -> impl Ord {
-        let is_broad =
-            |rules: &Rules| (rules.pods.is_empty() && rules.group_by.is_none(), rules.namespaces.is_empty());
-        (self.in_force().map(is_broad), &self.name)
+        let rank = |rules: &Rules| {
+            (!rules.binds(), rules.pods.is_empty() && rules.group_by.is_none(), rules.namespaces.is_empty())
+        };
+        (self.in_force().map(rank), &self.name)
+    }
+}
+
+/// Puts the winner first among policies that select one workload, and are in the order of their rank. A binding policy in
+/// audit mode wins over the others in audit mode, and over none that enforces.
+pub fn put_winner_first<'a, T>(selecting: &mut [T], rules_of: impl Fn(&T) -> &'a Rules) {
+    if selecting.iter().all(|policy| rules_of(policy).settings.audit) {
+        selecting.sort_by_key(|policy| !rules_of(policy).binding);
+    } else {
+        selecting.sort_by_key(|policy| rules_of(policy).binding && !rules_of(policy).binds());
     }
 }
 
@@ -114,14 +128,33 @@ impl Rules {
         if !faults.is_empty() {
             return Err(faults.join("; "));
         }
-        Ok(Self { namespaces, pods, group_by, spec, annotations, settings })
+        let binding = policy.binding.unwrap_or(false);
+        Ok(Self { namespaces, pods, group_by, binding, spec, annotations, settings })
     }
 
-    /// A warning, if the limit leaves some replicated workloads no room at all.
+    /// Whether teams cannot shed the policy.
+    pub fn binds(&self) -> bool {
+        self.binding && !self.settings.audit
+    }
+
+    /// The template's limit for `size` pods. A single replica can only move by stopping, and only a limit that never
+    /// allows anything is taken to mean that it must not.
+    pub fn limit_for(&self, size: u32) -> Limit {
+        let limit = self.settings.limit;
+        if size <= 1 && limit.desired(1) > 0 && !limit.never_allows() {
+            return Limit::MaxUnavailable(Share::Pods(1));
+        }
+        limit
+    }
+
+    /// A warning, if the limit leaves some replicated workloads no room at all, or the window is hardly ever open.
     pub fn warning(&self) -> Option<String> {
         let limit = self.settings.limit;
         if limit.never_allows() {
             return Some(format!("{limit} never allows a disruption, so it will block node drains"));
+        }
+        if let Some(warning) = self.settings.schedule.warning() {
+            return Some(warning);
         }
         (limit.desired(2) >= 2).then(|| {
             format!(

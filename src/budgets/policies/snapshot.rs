@@ -23,6 +23,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct Snapshot {
+    pub(super) name: String,
     pub(super) labels: PackedLabels,
     pub owners: Owners,
     /// The direct owner and the labels of each active pod.
@@ -89,6 +90,7 @@ impl Copier {
         for _ in 0..most {
             self.stage = self.copy_next(namespace, view);
             if matches!(self.stage, Stage::Finished) {
+                self.snapshot.name.clone_from(&namespace.name);
                 self.snapshot.labels = namespace.index().labels.clone();
                 return Some(std::mem::take(&mut self.snapshot));
             }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Policy, Step, Tally,
+    Complaint, Policy, Step, Tally,
     heirs::Heirs,
     io::{Call, Effect, Report},
     outbox::{Outbox, PassId, Purpose, Requester, Timer},
@@ -36,6 +36,8 @@ pub struct Term {
     /// By namespace, how many passes in a row have failed.
     failures: BTreeMap<String, u32>,
     heirs: Heirs,
+    /// By namespace, what its last plan has complained of.
+    complaints: BTreeMap<String, BTreeSet<Complaint>>,
     progress: Progress,
     /// The names of the policies whose status is being written.
     writing: BTreeSet<String>,
@@ -61,6 +63,7 @@ impl Term {
             passes: BTreeMap::new(),
             failures: BTreeMap::new(),
             heirs: Heirs::default(),
+            complaints: BTreeMap::new(),
             progress: Progress::default(),
             writing: BTreeSet::new(),
             status_failures: BTreeMap::new(),
@@ -133,6 +136,13 @@ impl Term {
             }
         };
         self.heirs.expire(&id.namespace, &mut plan, out.now.steady);
+        let earlier = self.complaints.remove(&id.namespace).unwrap_or_default();
+        for complaint in plan.complaints.difference(&earlier) {
+            out.emit(Effect::Complaint(id.namespace.clone(), complaint.clone()));
+        }
+        if !plan.complaints.is_empty() {
+            self.complaints.insert(id.namespace.clone(), std::mem::take(&mut plan.complaints));
+        }
         pass.set_plan(plan);
         // A cache is not enough to take a policy for gone, and its budgets with it.
         if pass.plan.presumed_deleted.is_empty() {

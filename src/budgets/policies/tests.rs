@@ -1,6 +1,8 @@
 //! Plans, against a namespace that takes their steps as a cluster would.
 
+mod binding;
 mod handover;
+mod overrides;
 mod rules;
 mod stored;
 

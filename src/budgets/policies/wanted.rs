@@ -1,23 +1,20 @@
-//! What a generated budget looks like: one for a workload, for a label's value, or for a PDB.
+//! What a generated budget looks like: one for a workload, for a label's value, or for a PDB, and those that a
+//! binding policy puts beside them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-
-use super::{Policy, Rules, snapshot::Existing};
-use crate::{
-    budgets::{
-        api::{
-            Amount, Metadata, Operation, OwnerName, POLICY_LABEL, Parent, Spec, TargetRef, generated,
-            policy::{KEEP_UNTIL, POLICIES},
-            settings::{BudgetSettings, Limit, OPERATIONS, Share, TOTAL, UNREADY_PODS, every_pod},
-        },
-        index::pdb::Pdb,
+use super::{Policy, Rules, overrides::Overrides, snapshot::Existing, subject::Subject};
+use crate::budgets::api::{
+    Amount, Metadata, Operation, POLICY_LABEL, Parent, Spec,
+    generated::{BINDING_LABEL, Role},
+    policy::{KEEP_UNTIL, POLICIES},
+    settings::{
+        BudgetSettings, DEADLINE, FORCED_DRAINS, FREEZE, GATE, Limit, OPERATIONS, ROLLOUTS, Share, TOTAL,
+        UNREADY_PODS, WHEN_DOWN, WINDOW,
     },
-    runtime::selector::Selector,
 };
 
 /// A policy that is in force in the namespace.
@@ -25,102 +22,103 @@ use crate::{
 pub struct Applicable<'a> {
     pub policy: &'a Policy,
     pub rules: &'a Rules,
-}
-
-/// Which pods a budget is for, and the name that follows from that.
-pub struct Subject {
-    pub name: String,
-    selector: Option<LabelSelector>,
-    target_ref: Option<TargetRef>,
-}
-
-impl Subject {
-    pub fn workload(workload: &OwnerName) -> Self {
-        // Only the group counts in a `targetRef`, and an owner's version is not kept.
-        let api_version = format!("{}/v1", workload.group).trim_start_matches('/').to_owned();
-        let [kind, name] = [&workload.kind, &workload.name].map(|text| Some(text.to_string()));
-        Self {
-            name: generated::name(&workload.name, &workload.kind, &workload.group),
-            selector: None,
-            target_ref: Some(TargetRef { api_version: Some(api_version), kind, name }),
-        }
-    }
-
-    pub fn pdb(pdb: &Pdb, selector: &Selector) -> Self {
-        let selector = if selector.is_empty() { every_pod() } else { selector.into() };
-        Self::selecting(&pdb.name, generated::FROM_PDB, selector)
-    }
-
-    pub fn selecting(subject: &str, kind: &str, selector: LabelSelector) -> Self {
-        let labels = selector.match_labels.iter().flatten().map(|(key, value)| format!("{key}={value};"));
-        let expressions = selector.match_expressions.iter().flatten().map(|term| {
-            format!(
-                "{} {} {};",
-                term.key,
-                term.operator,
-                term.values.as_deref().unwrap_or_default().join(",")
-            )
-        });
-        let name = generated::name(subject, kind, &labels.chain(expressions).collect::<String>());
-        Self { name, selector: Some(selector), target_ref: None }
-    }
+    /// Nothing may be refused in the namespace while levee is down, whatever the template says.
+    pub never_closes: bool,
 }
 
 /// A budget that should exist.
 pub struct Wanted<'a> {
     pub policy: &'a Policy,
+    pub subject: Subject,
+    /// One of the subject's names. It is empty until the assignment has chosen it.
     pub name: String,
+    pub role: Option<Role>,
     pub spec: Spec,
     annotations: BTreeMap<String, String>,
     pub settings: BudgetSettings,
 }
 
+/// Where a budget differs from its template, before any workload has had its say.
+pub struct Draft {
+    pub subject: Subject,
+    pub limit: Limit,
+    pub evictions_only: bool,
+    /// Its PDB lets every unready pod go. A PDB that does not holds those evictions by itself, and its rule is
+    /// not meant for deletes.
+    pub frees_unready: bool,
+}
+
 impl<'a> Applicable<'a> {
-    /// The template's budget, for workloads that have `size` pods between them.
-    pub fn budget(self, subject: Subject, size: u32, evictions_only: bool) -> Option<Wanted<'a>> {
-        // A single replica can only move by stopping. Only a limit that never allows anything is
-        // taken to mean that it must not.
-        let limit = match self.rules.settings.limit {
-            limit if size <= 1 && limit.desired(1) > 0 && !limit.never_allows() => {
-                Limit::MaxUnavailable(Share::Pods(1))
+    /// The draft's budget. Under a binding policy, what teams add is a second budget beside it, so that the floor keeps
+    /// a clock of its own. There is none if it would guard nothing, because the template leaves evictions alone.
+    pub fn budgets(self, draft: Draft, mut overrides: Overrides) -> Vec<Wanted<'a>> {
+        let Draft { subject, mut limit, evictions_only, frees_unready } = draft;
+        let (mut spec, mut annotations) = (self.rules.spec.clone(), self.rules.annotations.clone());
+        if evictions_only {
+            if !self.rules.settings.operations.contains(&Operation::Evict) {
+                return Vec::new();
             }
-            limit => limit,
-        };
-        self.wanted(subject, limit, self.rules.annotations.clone(), evictions_only)
+            spec.protect_operations = Some(vec![Operation::Evict.name().to_owned()]);
+        }
+        if frees_unready {
+            annotations.insert(UNREADY_PODS.to_owned(), "always".to_owned());
+        }
+        if !self.rules.binds() {
+            overrides.apply(&mut limit, &mut annotations);
+            return vec![self.wanted(subject, None, limit, spec, annotations)];
+        }
+        overrides.split_off_surge().apply(&mut limit, &mut annotations);
+        let mut budgets =
+            vec![self.wanted(subject.clone(), Some(Role::Floor), limit, spec.clone(), annotations.clone())];
+        if !overrides.is_empty() {
+            annotations.retain(|key, _| ![DEADLINE, GATE, WINDOW, FREEZE].contains(&key.as_str()));
+            overrides.apply(&mut limit, &mut annotations);
+            budgets.push(self.wanted(subject.beside(Role::Team), Some(Role::Team), limit, spec, annotations));
+        }
+        budgets
     }
 
-    /// The template's budget, with a PDB's limit and its rule for unready pods.
-    pub fn budget_like(self, pdb: &Pdb, subject: Subject, evictions_only: bool) -> Option<Wanted<'a>> {
+    /// The budget that brings the template's ways past a limit to the pods of `written`. `None` if it has none.
+    pub fn ceiling(self, written: &Existing) -> Option<Wanted<'a>> {
+        let template = &self.rules.settings;
+        if template.deadline.is_none() && !template.admits_forced_drains {
+            return None;
+        }
+        let subject =
+            Subject::like(&written.metadata.name, written.settings.target.as_ref()?).beside(Role::Ceiling);
         let mut annotations = self.rules.annotations.clone();
-        let unready = if pdb.always_evicts_unready { "always" } else { "if-healthy" };
-        annotations.insert(UNREADY_PODS.to_owned(), unready.to_owned());
-        self.wanted(subject, pdb.limit, annotations, evictions_only)
+        annotations.retain(|key, _| [DEADLINE, FORCED_DRAINS].contains(&key.as_str()));
+        for (key, value) in [(ROLLOUTS, "free"), (WHEN_DOWN, "admit")] {
+            annotations.insert(key.to_owned(), value.to_owned());
+        }
+        let operations = written.settings.operations.iter().map(|operation| operation.name().to_owned());
+        let spec = Spec { protect_operations: Some(operations.collect()), ..Spec::default() };
+        let no_limit = Limit::MaxUnavailable(Share::Percent(100));
+        Some(self.wanted(subject, Some(Role::Ceiling), no_limit, spec, annotations))
     }
 
-    /// `None` if it would guard nothing, because the template leaves evictions alone.
     fn wanted(
         self,
-        Subject { name, selector, target_ref }: Subject,
+        subject: Subject,
+        role: Option<Role>,
         limit: Limit,
-        annotations: BTreeMap<String, String>,
-        evictions_only: bool,
-    ) -> Option<Wanted<'a>> {
+        mut spec: Spec,
+        mut annotations: BTreeMap<String, String>,
+    ) -> Wanted<'a> {
         let amount = |share| match share {
             Share::Pods(pods) => Some(Amount::Number(pods.into())),
             Share::Percent(percent) => Some(Amount::Text(format!("{percent}%"))),
         };
-        let (max_unavailable, min_available) = match limit {
+        (spec.max_unavailable, spec.min_available) = match limit {
             Limit::MaxUnavailable(share) => (amount(share), None),
             Limit::MinAvailable(share) => (None, amount(share)),
         };
-        let mut spec =
-            Spec { selector, target_ref, max_unavailable, min_available, ..self.rules.spec.clone() };
-        if evictions_only {
-            let evict = self.rules.settings.operations.get(&Operation::Evict)?;
-            spec.protect_operations = Some(vec![evict.name().to_owned()]);
+        (spec.selector, spec.target_ref) = (subject.selector.clone(), subject.target_ref.clone());
+        if self.never_closes {
+            annotations.insert(WHEN_DOWN.to_owned(), "admit".to_owned());
         }
         let settings = BudgetSettings::new(&spec, &annotations);
-        Some(Wanted { policy: self.policy, name, spec, annotations, settings })
+        Wanted { policy: self.policy, subject, name: String::new(), role, spec, annotations, settings }
     }
 }
 
@@ -128,6 +126,7 @@ impl Wanted<'_> {
     /// Whether `existing` means the same, however it is spelled, and belongs to the same policy.
     pub fn is_met_by(&self, existing: &Existing) -> bool {
         existing.settings == self.settings
+            && existing.metadata.labels.get(BINDING_LABEL).map(String::as_str) == self.role.map(Role::word)
             && existing.metadata.labels.get(POLICY_LABEL) == Some(&self.policy.name)
             && existing.metadata.policy_owner().is_some_and(|owner| owner.uid == self.policy.uid)
     }
@@ -150,7 +149,10 @@ impl Wanted<'_> {
     pub fn metadata(&self, existing: Option<&Existing>) -> Metadata {
         let mut metadata = existing.map(|budget| Arc::as_ref(&budget.metadata).clone()).unwrap_or_default();
         metadata.name.clone_from(&self.name);
-        Arc::make_mut(&mut metadata.labels).insert(POLICY_LABEL.to_owned(), self.policy.name.clone());
+        let labels = Arc::make_mut(&mut metadata.labels);
+        labels.insert(POLICY_LABEL.to_owned(), self.policy.name.clone());
+        labels.remove(BINDING_LABEL);
+        labels.extend(self.role.map(|role| (BINDING_LABEL.to_owned(), role.word().to_owned())));
         let own = BTreeSet::from([OPERATIONS, TOTAL, KEEP_UNTIL]);
         let annotations = Arc::make_mut(&mut metadata.annotations);
         annotations.retain(|key, _| !key.starts_with("levee.dev/") && !own.contains(key.as_str()));

@@ -19,6 +19,9 @@ use crate::{
 #[derive(Default)]
 pub struct Workload<'a> {
     pub name: Option<OwnerName>,
+    uid: &'a str,
+    /// Its `levee.dev/` annotations.
+    pub overrides: Option<&'a BTreeMap<String, String>>,
     pub class: Class,
     /// An operator runs it, and may move its pods by deleting them.
     pub is_managed: bool,
@@ -74,12 +77,18 @@ impl<'a> Workload<'a> {
             name,
             is_managed: found.owner.as_ref().is_some_and(is_custom)
                 || (class == Class::Other && is_custom(owner)),
+            uid: &found.uid,
+            overrides: found.overrides.as_deref(),
             class,
             size: found.size.number().unwrap_or(0),
             selector: Some(&found.selector),
             template: found.template.as_ref(),
             ..Self::default()
         })
+    }
+
+    pub fn reference(&self) -> Option<Owner> {
+        Some(Owner { name: self.name.clone()?, uid: self.uid.into() })
     }
 
     fn templates(&self) -> impl Iterator<Item = &'a PackedLabels> {

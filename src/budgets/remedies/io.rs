@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::PodCondition;
 
 use super::obstacles::Surroundings;
 use crate::budgets::{
-    api::{Owner, surge::SurgePatch},
+    api::{Owner, marks::MarksPatch, surge::SurgePatch},
     checks::{disruption::Disruption, refusal::Refusal},
     replica::io::CallId,
 };
@@ -14,6 +14,10 @@ pub enum Input {
     Refused(String, Box<(Disruption, Refusal)>),
     /// A verdict may have changed in this namespace.
     Changed(String),
+    /// An object has changed in this namespace, or perhaps in every one.
+    ObjectChanged(Option<String>),
+    /// A node's drain has begun or ended.
+    NodeChanged,
     /// The dry run of an [`Effect::Rehearse`] for this pod has been admitted.
     Rehearsed(String, Owner),
     Reply(CallId, Reply),
@@ -42,6 +46,10 @@ pub enum Call {
     Patch {
         pod: Owner,
         patch: SurgePatch,
+    },
+    SetMarks {
+        pod: Owner,
+        patch: MarksPatch,
     },
     Evict(Owner),
     /// Scale a ReplicaSet, provided that it still wants `from` pods.

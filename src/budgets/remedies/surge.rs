@@ -81,6 +81,10 @@ pub fn plan_start(
     {
         return;
     }
+    // The mark is about to come off, and would be taken for the user's own.
+    if pod.is_marked() {
+        return look.again_at(view.now.steady + AFTER_FAILURE);
+    }
     // A ReplicaSet that has a pod too many would make no new one.
     let replicas = index.owners.link(set).found().and_then(|set| set.size.number()).unwrap_or(0);
     if index.pods.active_of(set) > replicas {

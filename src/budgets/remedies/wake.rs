@@ -153,7 +153,7 @@ fn plan_relief(
     look: &mut Look,
 ) {
     let now = view.now;
-    if let Some(left) = refusal.gate_opens_in() {
+    if let Some(left) = refusal.changes_in() {
         look.again_at(now.steady + left);
     }
     match (&refusal.relief.surge, refusal.wedge()) {

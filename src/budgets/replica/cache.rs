@@ -127,9 +127,7 @@ impl Cache {
         if kind == BUDGETS {
             out.send(Message::BudgetsListed);
         }
-        if kind != NODES {
-            out.emit(Effect::Changed(None));
-        }
+        out.emit(if kind == NODES { Effect::NodeChanged } else { Effect::Changed(None) });
         self.recount_everything(out);
     }
 
@@ -332,6 +330,7 @@ impl Cache {
             });
             out.recount(name, touched);
         }
+        out.emit(Effect::NodeChanged);
         out.send(Message::Unblock(None));
     }
 

@@ -76,12 +76,22 @@ pub struct Review {
     pub subject: Subject,
     /// The name of the user who asks.
     pub caller: Box<str>,
+    /// For a delete, the rest of who asks.
+    pub credentials: Option<Box<Credentials>>,
     pub dry_run: bool,
     /// It came through a webhook entry that fails closed. So the leader knows of a budget in the
     /// namespace that enforces, whether or not this replica does.
     pub fails_closed: bool,
     /// When to answer at the latest.
     pub deadline: Duration,
+}
+
+/// What the API server authorizes a caller by, besides the name.
+#[derive(Default)]
+pub struct Credentials {
+    pub uid: String,
+    pub groups: Vec<String>,
+    pub extra: BTreeMap<String, Vec<String>>,
 }
 
 pub enum Subject {
@@ -120,6 +130,10 @@ pub struct Preconditions {
 pub struct BudgetReview {
     pub namespace: String,
     pub settings: BudgetSettings,
+    /// Its annotations, if the budget is new to its pods.
+    pub newcomer: Option<Arc<BTreeMap<String, String>>>,
+    /// The warnings that have been found already.
+    pub warnings: Vec<String>,
     pub deadline: Duration,
 }
 
@@ -140,7 +154,9 @@ pub enum Effect {
     Refused(String, Box<(Disruption, Refusal)>),
     /// For the remedies: a verdict may have changed in this namespace, where a pod waits or is detached.
     Waiting(String),
-    /// For the policies: an object has changed in this namespace, or perhaps in every one.
+    /// For the remedies: a node's labels or its drain have changed.
+    NodeChanged,
+    /// For the remedies and the policies: an object has changed in this namespace, or perhaps in every one.
     Changed(Option<String>),
     /// For the policies: an owner in this namespace has been read.
     OwnerRead(String, Owner, Lookup),
@@ -162,6 +178,11 @@ pub enum Call {
     ReadOwner(String, Owner),
     ReadNamespace(String),
     ReadNode(Box<str>),
+    MayPatchNode {
+        node: Box<str>,
+        caller: Box<str>,
+        credentials: Box<Credentials>,
+    },
     /// The pods in a namespace that a label selector matches.
     ListPods(String, String),
     /// Whether any node has a label with this key.
@@ -191,6 +212,7 @@ pub enum Reply {
     /// Whether the namespace is being deleted, or is gone.
     Terminating(Result<bool, String>),
     Node(Result<Option<Node>, String>),
+    Allowed(Result<bool, String>),
     Pods(Result<Vec<Pod>, String>),
     /// The reply to [`Call::FindNodeLabel`] and to [`Call::Discover`].
     Exists(Result<bool, String>),
@@ -213,6 +235,24 @@ pub struct Answer {
     pub outcome: Outcome,
     /// By name, the UIDs of the budgets that refuse or would have. Events are attached to these.
     pub budget_uids: BTreeMap<String, String>,
+    /// Set if a disruption that some budget guards has been admitted, and is no dry run.
+    pub trail: Option<Trail>,
+}
+
+/// What the log and the audit log say of an admitted disruption, besides who asked for what.
+pub struct Trail {
+    pub node: Box<str>,
+    /// The budgets that have reserved for it, each with the room that it has left.
+    pub budgets: Vec<(String, u32)>,
+    /// What let it pass beyond a limit, in one word.
+    pub forced_by: Option<&'static str>,
+}
+
+impl Trail {
+    /// Such as `web=1,all=4`.
+    pub fn room_left(&self) -> String {
+        Vec::from_iter(self.budgets.iter().map(|(budget, room)| format!("{budget}={room}"))).join(",")
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -240,10 +280,12 @@ pub enum Notice {
     OtherWriter(String),
     /// The budget admitted the removal of this pod, which has not happened in this time.
     Lapsed(Arc<str>, Duration),
-    /// The budget admitted the removal of this pod beyond the limit, because its deadline had passed.
-    Forced(Arc<str>),
+    /// The budget admitted the removal of this pod beyond the limit, because its deadline had passed. Holds the caller too.
+    Forced(Arc<str>, Box<str>),
     /// Half of the pod's deadline has passed. Holds the whole deadline, and the refusal as text.
     DeadlineNear(Duration, String),
     /// The pod's delete was admitted, because this caller is removing its node.
     NodeRemoved(Box<str>),
+    /// The pod's delete was admitted, because this caller may patch its node, which is being drained.
+    DrainForced(Box<str>),
 }

@@ -5,6 +5,7 @@
 //! has to store it, or starts a call.
 
 mod evictions;
+mod forced_drains;
 mod gates;
 mod rechecks;
 mod report;
@@ -77,6 +78,7 @@ impl Requests {
 
     fn take(&mut self, id: RequestId, step: Step, cache: &mut Cache, out: &mut Outbox) {
         let Some(request) = self.by_id.get_mut(&id) else { return };
+        let step = request.unless_forced(step, cache, out.now);
         // An eviction's pod is read while its reservation is being stored.
         if matches!(step, Step::ConfirmPod | Step::Reserve { .. })
             && let Some(pod) = request.begin_pod_read()

@@ -97,7 +97,8 @@ impl Warnings {
     }
 
     fn answer(&mut self, id: RequestId, out: &mut Outbox) {
-        if let Some(Pending { found, .. }) = self.reviews.remove(&id) {
+        if let Some(Pending { review, mut found }) = self.reviews.remove(&id) {
+            found.extend(review.warnings);
             out.timers.cancel(Timer::Warnings(id));
             out.emit(Effect::Warnings(id, found));
         }

@@ -110,6 +110,8 @@ pub struct Hold {
     pub recheck: Option<Recheck>,
     /// The entry is beyond the budget's limit, because the pod's deadline has passed.
     pub is_forced: bool,
+    /// How many more pods the budget allowed after this one.
+    pub room: u32,
 }
 
 pub struct Release {
@@ -139,8 +141,9 @@ impl Writers {
         let view = cache.watches.view(&key.namespace, out.now);
         if let Some(entry) = writer.own.reusable_for(&claim, budget, &view) {
             writer.own.hold(entry);
+            let room = budget.stored.as_ref().map_or(0, |status| status.unavailable_allowed.unsigned_abs());
             let reserving =
-                Reserving { request: id, entry, audit: claim.audit, recheck: None, is_forced: false };
+                Reserving { request: id, entry, audit: claim.audit, recheck: None, is_forced: false, room };
             writer.hand_over(key, reserving, out);
         } else {
             writer.queue.push_back(id);
@@ -409,9 +412,9 @@ impl Writer {
 
     /// Tells a request that the entry which is held for it is stored.
     fn hand_over(&self, key: &Key, reserving: Reserving, out: &mut Outbox) {
-        let Reserving { request, entry, audit, recheck, is_forced } = reserving;
+        let Reserving { request, entry, audit, recheck, is_forced, room } = reserving;
         let sent = if audit { None } else { Some(self.own.sent(entry).unwrap_or_default()) };
-        let hold = Hold { budget: key.clone(), entry, sent, recheck, is_forced };
+        let hold = Hold { budget: key.clone(), entry, sent, recheck, is_forced, room };
         out.send(Message::Reserved(
             request,
             Box::new(Reserved { budget_uid: self.uid.clone(), result: Ok(hold) }),

@@ -28,8 +28,12 @@ impl World {
     pub fn review_written_budget(&mut self, namespace: usize, name: &str) {
         let manifest = &self.cluster[namespace].budgets[name].manifest;
         let settings = BudgetSettings::new(&manifest.spec, &manifest.metadata.annotations);
+        let newcomer = Some(manifest.metadata.annotations.clone());
         self.send_review(namespace, None, |id, namespace, deadline| {
-            Input::ReviewBudget(id, Box::new(BudgetReview { namespace, settings, deadline }))
+            Input::ReviewBudget(
+                id,
+                Box::new(BudgetReview { namespace, settings, newcomer, warnings: Vec::new(), deadline }),
+            )
         });
     }
 

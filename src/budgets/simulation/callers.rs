@@ -60,6 +60,7 @@ impl World {
                 1 if !pod.detached => Caller::ReplicaSetController,
                 2 => Caller::StatefulSetController,
                 3 => Caller::Autoscaler,
+                4 if self.setup.features.policies => Caller::Administrator,
                 _ => Caller::Person,
             };
             self.ask_later(0..5, &pod, action, caller);
@@ -150,6 +151,7 @@ impl World {
             namespace: wire::NAMESPACES[pod.namespace].into(),
             subject,
             caller: wire::user(*caller).into(),
+            credentials: (*action == Action::Delete).then(Box::default),
             fails_closed: request.knowledge.path == Path::Closed
                 && self.sabotage != Some(Sabotage::EntriesLookOpen),
             dry_run: request.expected.is_some(),
@@ -212,6 +214,7 @@ impl World {
             caller: *caller,
             knowledge,
             drains: &self.drains,
+            skew: self.peers[*peer].skew * SECOND as i64,
             lands,
         };
         match self.oracles[namespace].admit(&self.cluster[namespace], &case, self.now) {

@@ -3,7 +3,7 @@
 use std::{ops::Range, rc::Rc};
 
 use super::{
-    model::{Action, SECOND, Time},
+    model::{Action, Caller, SECOND, Time},
     oracle::Path,
     remedies,
     sabotage::Sabotage,
@@ -113,6 +113,9 @@ impl World {
                 let zone = name["node".len()..].parse().unwrap();
                 Reply::Node(Ok(Some(wire::node(zone, self.drain_of(zone)))))
             }
+            Call::MayPatchNode { caller, .. } => {
+                Reply::Allowed(Ok(*caller == *wire::user(Caller::Administrator)))
+            }
             Call::FindNodeLabel(key) => Reply::Exists(Ok(key == "zone")),
             // OpenKruise is installed where its CRD is.
             Call::Discover(_) => Reply::Exists(Ok(self.setup.features.prunes)),
@@ -170,6 +173,7 @@ fn failure(call: &machines::Call) -> Option<machines::Reply> {
             Call::ReadOwner(..) => Reply::Owner(Lookup::Failed(Failure::Error(FAULT.into()))),
             Call::ReadNamespace(_) => Reply::Terminating(Err(FAULT.into())),
             Call::ReadNode(_) => Reply::Node(Err(FAULT.into())),
+            Call::MayPatchNode { .. } => Reply::Allowed(Err(FAULT.into())),
             Call::ListPods(..) => Reply::Pods(Err(FAULT.into())),
             Call::FindNodeLabel(_) | Call::Discover(_) => Reply::Exists(Err(FAULT.into())),
             Call::AskGate(_) => Reply::Gate(Err(FAULT.into())),

@@ -2,7 +2,8 @@
 
 use super::{
     model::{
-        Action, Budget, Caller, Choice, Drain, Drainer, Grouping, Namespace, Pod, Rules, SECOND, Shape, Time,
+        Action, Budget, Caller, Choice, Cluster, Drain, Drainer, Grouping, Namespace, Pod, Role, Rules,
+        SECOND, Shape, Time,
     },
     oracle,
     peers::SURGE_TIMEOUT,
@@ -84,14 +85,30 @@ fn must_admit(namespace: &Namespace, pod: &Pod, has_remedies: bool) -> Option<bo
 }
 
 /// Whether a drain has to get the pod off its node: by room, by a surge or by a deadline.
-fn must_move(namespace: &Namespace, pod: &Pod) -> bool {
+fn must_move(cluster: &Cluster, pod: &Pod) -> bool {
+    let namespace = &cluster[pod.namespace];
+    let is_bound = oracle::policies::binding_deadline(cluster, pod.namespace, pod.app).is_some();
     let can_surge = can_surge(namespace, pod);
     let lets_go = |rules: &Rules| {
         // A replacement that becomes the primary makes no room among the replicas.
         let surge_helps = can_surge && !matches!(rules.choice, Choice::Replicas(_));
-        room(namespace, rules) + isize::from(surge_helps) > 0 || rules.deadline.is_some()
+        room(namespace, rules) + isize::from(surge_helps) > 0 || rules.deadline.is_some() || is_bound
     };
     enforcing(namespace, pod).all(lets_go) && (can_surge || !namespace.pdb_refuses(pod))
+}
+
+/// Every schedule is open by now, so only a budget that never has room is a reason for a mark.
+fn check_marks(namespace: &Namespace, pod: &Pod) -> Result<(), String> {
+    let is_shut = |rules: &Rules| room(namespace, rules) <= 0 && rules.deadline.is_none();
+    let may_be_marked = enforcing(namespace, pod).any(is_shut);
+    let has_way_out =
+        can_surge(namespace, pod) || namespace.rules_over(pod).any(|rules| rules.deadline.is_some());
+    let must_be_marked = may_be_marked && !has_way_out && namespace.apps[pod.app].pdb.is_none();
+    let is_right = if pod.marks.is_empty() { !must_be_marked } else { may_be_marked };
+    if !is_right {
+        return Err(format!("{} has the marks {:?}", pod.name, pod.marks));
+    }
+    Ok(())
 }
 
 impl World {
@@ -150,7 +167,9 @@ impl World {
     fn check_namespace(&self, number: usize) -> Result<(), String> {
         let namespace = &self.cluster[number];
         oracle::policies::check_generated(&self.cluster, number)?;
-        for (name, budget) in &namespace.budgets {
+        // A ceiling has no limit, and leaves pods without an owner out of its total.
+        for (name, budget) in namespace.budgets.iter().filter(|(_, it)| it.rules.role != Some(Role::Ceiling))
+        {
             check_status(namespace, budget).map_err(|flaw| format!("{name} {flaw}"))?;
         }
         for pod in namespace.pods.values() {
@@ -158,6 +177,9 @@ impl World {
                 pod.pending.as_ref().is_some_and(|pending| pending.contains(r#""status":"True""#));
             if pod.detached || pod.is_marked {
                 return Err(format!("{} is detached or marked", pod.name));
+            }
+            if self.setup.features.remedies {
+                check_marks(namespace, pod)?;
             }
             let may_return = |drain: &Drain| {
                 drain.is_by_autoscaler()
@@ -212,7 +234,7 @@ impl World {
         self.trace(|_| format!("the last drain, with ns{denied} denied"));
         // Every application has a pod in the first zone.
         let mut pods = self.pods_in(0);
-        pods.retain(|pod| pod.namespace != denied && must_move(&self.cluster[pod.namespace], pod));
+        pods.retain(|pod| pod.namespace != denied && must_move(&self.cluster, pod));
         let mut only_pods = pods.clone();
         only_pods
             .retain(|pod| is_last_to_surge(&self.cluster[pod.namespace], pod) && !has_waited_in_vain(pod));

@@ -35,13 +35,22 @@ impl World {
 
     /// Evicts a pod as the drainer of its node would, if it is still there.
     pub fn ask_as(&mut self, drainer: Drainer, pod: &Pod, action: Action) {
-        let is_marked = || self.cluster[pod.namespace].pods[&pod.name].is_marked;
+        let is_marked = || {
+            let current = &self.cluster[pod.namespace].pods[&pod.name];
+            current.is_marked || !current.marks.is_empty()
+        };
         if !self.is_still_active(pod)
             || (drainer == Drainer::Karpenter && action == Action::Evict && is_marked())
         {
             return;
         }
-        let caller = if drainer == Drainer::Person { Caller::Person } else { Caller::Autoscaler };
+        let caller = match drainer {
+            Drainer::Person if action == Action::Delete && self.setup.features.policies => {
+                Caller::Administrator
+            }
+            Drainer::Person => Caller::Person,
+            Drainer::ClusterAutoscaler | Drainer::Karpenter => Caller::Autoscaler,
+        };
         self.ask(pod.namespace, &pod.name, action, caller);
     }
 

@@ -8,7 +8,9 @@ use std::{
     rc::Rc,
 };
 
-pub use self::budget::{Budget, Choice, GroupKey, Grouping, Limit, Policy, Rules};
+pub use self::budget::{
+    Annotations, Budget, Choice, GroupKey, Grouping, Limit, Minutes, Policy, Role, Rules,
+};
 
 /// In milliseconds.
 pub type Time = u64;
@@ -139,6 +141,7 @@ pub struct App {
     /// Its pods say that this many of them form a group, as those of a LeaderWorkerSet do.
     pub group_size: Option<usize>,
     pub pdb: Option<Pdb>,
+    pub annotations: Annotations,
 }
 
 impl App {
@@ -155,6 +158,7 @@ impl App {
             max_unavailable: 0,
             group_size: None,
             pdb: None,
+            annotations: Annotations::default(),
         }
     }
 }
@@ -208,8 +212,10 @@ pub struct Pod {
     /// When it was last detached, and for how long it had been in all before that.
     pub detached_at: Time,
     pub detached_for: Time,
-    /// It has Karpenter's annotation `do-not-disrupt`.
+    /// A surge has given it Karpenter's annotation `do-not-disrupt`.
     pub is_marked: bool,
+    /// Its annotations for autoscalers that are not a surge's.
+    pub marks: BTreeMap<String, String>,
     /// levee's condition and annotation, as JSON. The oracle never looks inside.
     pub pending: Option<Rc<str>>,
     pub surge_state: Option<Rc<str>>,
@@ -307,6 +313,8 @@ impl Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caller {
     Person,
+    /// A person who may patch nodes.
+    Administrator,
     /// A budget may name it in `exempt-users`.
     Operator,
     ReplicaSetController,

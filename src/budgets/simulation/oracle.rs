@@ -20,7 +20,9 @@ pub use self::{
     knowledge::{Knowledge, LONGEST_LAG, Path},
     sizes::{group_sizes, total},
 };
-use super::model::{Action, Budget, Caller, Choice, Drain, MAX_APPS, Namespace, Pod, Rules, SECOND, Time};
+use super::model::{
+    Action, Budget, Caller, Choice, Drain, MAX_APPS, Namespace, Pod, Role, Rules, SECOND, Time,
+};
 
 /// A change that has shown for this long excuses nothing, so it is forgotten.
 const MEMORY: Time = 80 * SECOND;
@@ -59,6 +61,7 @@ pub struct Oracle {
 #[derive(Default)]
 struct Record {
     rules: Timeline<Rules>,
+    deleted: Option<Time>,
     learning: sizes::Learning,
     last_admission: Option<Time>,
     turns: Turns,
@@ -117,6 +120,8 @@ pub struct Case<'a> {
     pub knowledge: &'a Knowledge,
     /// Every drain so far.
     pub drains: &'a [Drain],
+    /// How far the wall clock of the answering replica is ahead.
+    pub skew: i64,
     /// Nothing else is going to refuse it.
     pub lands: bool,
 }
@@ -141,13 +146,15 @@ impl Case<'_> {
                 let is_own = namespace.apps[self.pod.app].shape.controller() == self.caller;
                 is_delete && is_own && rules.frees_rollouts
             }
-            Caller::Autoscaler => {
-                let is_on =
-                    |drain: &Drain| drain.zone == self.pod.zone() && drain.until >= self.knowledge.arrived;
-                is_delete && self.drains.iter().any(is_on)
-            }
+            Caller::Autoscaler => self.deletes_from_drained_node(),
+            Caller::Administrator => rules.admits_forced_drains && self.deletes_from_drained_node(),
             Caller::Person | Caller::Levee => false,
         }
+    }
+
+    fn deletes_from_drained_node(&self) -> bool {
+        let is_on = |drain: &Drain| drain.zone == self.pod.zone() && drain.until >= self.knowledge.arrived;
+        self.action == Action::Delete && self.drains.iter().any(is_on)
     }
 }
 
@@ -186,6 +193,9 @@ impl Oracle {
     }
 
     fn observe_budgets(&mut self, namespace: &Namespace, now: Time) {
+        for (uid, record) in self.records.iter_mut().filter(|(_, record)| record.deleted.is_none()) {
+            record.deleted = namespace.budgets.values().all(|budget| budget.uid != *uid).then_some(now);
+        }
         for budget in namespace.budgets.values() {
             let record = self.records.entry(budget.uid).or_default();
             record.learning.observe(budget.generation, now);
@@ -284,9 +294,9 @@ impl Oracle {
         let (mut followed_gang_in, mut cost) = (BTreeSet::new(), Cost::Nothing);
         for budget in namespace.budgets.values().filter(|budget| budget.rules.choice.covers(pod)) {
             self.check_route(budget, case)?;
-            let mut believed = self.records[&budget.uid].rules.since(knowledge.budgets_horizon());
-            let is_exempt = believed.any(|rules| case.is_exempt_from(rules, namespace));
-            drop(believed);
+            let is_exempt = self.believed(budget, case).any(|rules| case.is_exempt_from(rules, namespace))
+                || (case.caller == Caller::Administrator
+                    && self.imposed(budget, case).iter().any(|rules| case.is_exempt_from(rules, namespace)));
             if is_exempt || self.passed_deadline(namespace, budget, case, now).is_some() {
                 passes_limit_of.insert(budget.uid);
             }
@@ -326,6 +336,25 @@ impl Oracle {
             shown: None,
         });
         Ok(cost)
+    }
+
+    /// The versions of a budget that the replica may have gone by.
+    fn believed(&self, budget: &Budget, case: &Case<'_>) -> impl Iterator<Item = &Rules> {
+        self.records[&budget.uid].rules.since(case.knowledge.budgets_horizon())
+    }
+
+    /// Those of a binding policy's budgets over the pod, whose ways out apply to `budget` too. None apply to a floor.
+    fn imposed(&self, budget: &Budget, case: &Case<'_>) -> Vec<&Rules> {
+        if self.believed(budget, case).all(|rules| rules.role == Some(Role::Floor)) {
+            return Vec::new();
+        }
+        let horizon = case.knowledge.budgets_horizon();
+        let records =
+            self.records.values().filter(|record| record.deleted.is_none_or(|time| time >= horizon));
+        let binds = |rules: &&Rules| {
+            matches!(rules.role, Some(Role::Floor | Role::Ceiling)) && rules.choice.has_app(case.pod.app)
+        };
+        records.flat_map(|record| record.rules.since(horizon)).filter(binds).collect()
     }
 
     /// Once the leader knows a budget, the API server must send what it guards to levee. It must do so
@@ -382,6 +411,9 @@ impl Oracle {
         }
         if verdict.is_ok() && rules.by_zone && since < knowledge.arrived {
             verdict = self.check_zones(budget, case.pod).and(verdict);
+        }
+        if verdict.is_ok() && since < knowledge.arrived {
+            verdict = self.check_schedule(budget, case, now).and(verdict);
         }
         let is_clearing_up = case.action == Action::Delete
             && case.caller == Caller::ReplicaSetController

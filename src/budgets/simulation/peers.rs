@@ -38,7 +38,7 @@ pub struct Peer {
     /// How far its steady clock has jumped.
     jumped: Time,
     /// Of its wall clock, in seconds.
-    skew: i64,
+    pub skew: i64,
     timer: Option<Time>,
     /// It believes that it holds the lease.
     pub leads: bool,

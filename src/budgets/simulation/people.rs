@@ -33,7 +33,16 @@ impl World {
             (16, Some(budget)) => self.audit_for_a_while(namespace, budget),
             (17, _) => self.withdraw_budget(namespace),
             (12 | 18, _) if self.setup.features.policies => self.withdraw_budget(namespace),
+            (19, _) if self.setup.features.policies && self.dice.bool() => self.annotate(namespace, app),
             _ => self.write_next_draft(namespace),
+        }
+    }
+
+    fn annotate(&mut self, namespace: usize, index: usize) {
+        let app = &mut self.cluster[namespace].apps[index];
+        if matches!(app.shape, Shape::StatefulSet | Shape::Database | Shape::Deployment) {
+            app.annotations = scenario::annotations(&mut self.dice, self.setup.features);
+            self.store_workload(namespace, index);
         }
     }
 
@@ -201,6 +210,10 @@ impl World {
     /// Deletes a written or a generated budget, and most often writes one later.
     fn withdraw_budget(&mut self, namespace: usize) {
         let Some(name) = self.dice.choice(self.cluster[namespace].budgets.keys()).cloned() else { return };
+        // The admission policy keeps tenants from those of a binding policy.
+        if self.cluster[namespace].budgets[&name].rules.role.is_some() {
+            return;
+        }
         self.ask_to_delete_budget(namespace, name);
         if !self.one_in(4) {
             self.after(SECOND..25 * SECOND, move |world| world.write_next_draft(namespace));

@@ -27,6 +27,7 @@ impl World {
             Some(_) if is_deleted => _ = self.cluster.policies.remove(name),
             Some(policy) => {
                 policy.template = scenario::template(&mut self.dice, self.setup.features);
+                policy.binding ^= self.dice.u8(..4) == 0;
                 policy.generation += 1;
             }
             None => {

@@ -24,7 +24,7 @@ pub fn failure(call: &Call, kind: ErrorKind) -> Reply {
 
 impl World {
     pub fn serve_remedy(&mut self, peer: usize, namespace: usize, call: &Call) -> Reply {
-        let writes_pod = matches!(call, Call::Mark { .. } | Call::Patch { .. });
+        let writes_pod = matches!(call, Call::Mark { .. } | Call::Patch { .. } | Call::SetMarks { .. });
         let is_denied = writes_pod && self.now < self.denied_until[namespace];
         if is_denied && self.sabotage == Some(Sabotage::DenialsSpread) {
             let now = self.peers[peer].now(self.now);
@@ -40,6 +40,7 @@ impl World {
             Call::ReadSurroundings(_) => return Reply::Surroundings(Ok(Box::default())),
             Call::Mark { pod, condition } => self.mark(namespace, pod, &json!(condition)),
             Call::Patch { pod, patch } => self.patch(namespace, pod, &json!(patch)["metadata"]),
+            Call::SetMarks { pod, patch } => self.set_marks(namespace, pod, &json!(patch)["metadata"]),
             Call::Evict(pod) => self.evict(namespace, pod),
             Call::Scale { set, from, to } => {
                 self.scale(namespace, &set.name.name, *from as usize, *to as usize)
@@ -63,6 +64,21 @@ impl World {
     fn mark(&mut self, namespace: usize, named: &Owner, condition: &Value) -> Option<()> {
         self.named_pod(namespace, named)?.pending = Some(condition.to_string().into());
         self.totals.records += 1;
+        self.store_pod(namespace, &named.name.name);
+        Some(())
+    }
+
+    fn set_marks(&mut self, namespace: usize, named: &Owner, metadata: &Value) -> Option<()> {
+        let pod = self
+            .named_pod(namespace, named)
+            .filter(|pod| metadata["resourceVersion"] == pod.version.to_string().as_str())?;
+        for (key, value) in metadata["annotations"].as_object().unwrap() {
+            match value.as_str() {
+                Some(value) => pod.marks.insert(key.clone(), value.to_owned()),
+                None => pod.marks.remove(key),
+            };
+        }
+        self.totals.marks += 1;
         self.store_pod(namespace, &named.name.name);
         Some(())
     }

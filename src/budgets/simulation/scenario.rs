@@ -4,8 +4,8 @@ use fastrand::Rng;
 
 use super::{
     model::{
-        App, Choice, Cluster, GroupKey, Grouping, Limit, MAX_APPS, Namespace, Pdb, Policy, Rules, SECOND,
-        Shape,
+        Annotations, App, Choice, Cluster, GroupKey, Grouping, Limit, MAX_APPS, Minutes, Namespace, Pdb,
+        Policy, Rules, SECOND, Shape,
     },
     oracle,
     setup::Features,
@@ -95,7 +95,31 @@ fn rules(dice: &mut Rng, features: Features, namespace: &mut Namespace) -> Rules
     }
     let groups_slots = |grouping: Grouping| !matches!(grouping.key(), GroupKey::App | GroupKey::Team);
     namespace.apps[index].is_fixed |= rules.by_zone || rules.grouping.is_some_and(groups_slots);
+    (rules.outside_window, rules.freeze) = (minutes(dice, features), minutes(dice, features));
+    if features.policies {
+        rules.admits_forced_drains = dice.u8(..4) == 0;
+        // A tenant who wants no drain ever to touch the application.
+        if rules.grouping.is_none() && !rules.by_zone && dice.u8(..4) == 0 {
+            return Rules { evictions_only: true, ..Rules::new(choice, Limit::MaxUnavailable(0)) };
+        }
+    }
     Rules { limit: limit(dice, namespace, &rules), ..rules }
+}
+
+fn minutes(dice: &mut Rng, features: Features) -> Option<Minutes> {
+    let last = features.schedules_until.filter(|_| dice.bool())?;
+    let from = dice.u64(..last);
+    Some((from, dice.u64(from + 1..=last.min(from + 3))))
+}
+
+pub fn annotations(dice: &mut Rng, features: Features) -> Annotations {
+    Annotations {
+        max_unavailable: dice.bool().then(|| dice.usize(1..=3)),
+        surge: (features.drains && dice.bool()).then(|| dice.bool()),
+        audit: (dice.u8(..4) == 0).then(|| dice.bool()),
+        freeze: minutes(dice, features),
+        is_garbled: dice.u8(..4) == 0,
+    }
 }
 
 fn has_ordinals(app: &App) -> bool {
@@ -148,6 +172,7 @@ pub fn policy(dice: &mut Rng, features: Features, uid: u64, only_app: Option<usi
         generation: 1,
         only_production: dice.u8(..3) == 0,
         only_app,
+        binding: dice.bool(),
         template,
         status: None,
     }
@@ -155,10 +180,16 @@ pub fn policy(dice: &mut Rng, features: Features, uid: u64, only_app: Option<usi
 
 pub fn template(dice: &mut Rng, features: Features) -> Rules {
     let limits = [Limit::MaxUnavailable(1), Limit::MaxUnavailable(2), Limit::MaxUnavailablePercent(25)];
+    let frees_rollouts = dice.bool();
     Rules {
         audit: dice.u8(..5) == 0,
         admits_when_down: dice.bool(),
-        frees_rollouts: dice.bool(),
+        frees_rollouts,
+        is_careful: frees_rollouts && dice.bool(),
+        admits_forced_drains: dice.bool(),
+        deadline: (features.drains && !features.prunes && dice.u8(..4) > 0).then_some(25 * SECOND),
+        outside_window: minutes(dice, features),
+        freeze: minutes(dice, features),
         surge: features.drains && dice.bool(),
         ..Rules::new(Choice::All, limits[dice.usize(..limits.len())])
     }

@@ -29,6 +29,8 @@ pub struct Features {
     pub app_settings: bool,
     pub policies: bool,
     pub pdbs: bool,
+    /// Budgets may have windows and freezes, which are closed only before this minute of the run.
+    pub schedules_until: Option<u64>,
     /// levee has its role for remedies.
     pub remedies: bool,
     /// Kubelets report the generation that they have seen.
@@ -54,6 +56,8 @@ pub enum Focus {
     Only(Shape),
     Drains,
     AppSettings,
+    Policies,
+    Schedules,
     /// People change the cluster every few seconds.
     Changes,
 }
@@ -74,6 +78,7 @@ impl Setup {
             app_settings: dice.u8(..3) == 0,
             policies: dice.u8(..4) == 0,
             pdbs: dice.u8(..3) == 0,
+            schedules_until: (dice.u8(..4) == 0).then_some(10),
             remedies: drains || dice.u8(..6) == 0,
             reports_generations: dice.u8(..8) > 0,
             prunes: dice.u8(..8) == 0,
@@ -104,6 +109,8 @@ impl Setup {
                 Focus::Only(shape) => setup.features.only_shape = Some(shape),
                 Focus::Drains => (setup.features.drains, setup.features.remedies) = (true, true),
                 Focus::AppSettings => setup.features.app_settings = true,
+                Focus::Policies => setup.features.policies = true,
+                Focus::Schedules => setup.features.schedules_until = Some(3),
                 Focus::Changes => setup.change_pause = 2 * SECOND,
             }
         }

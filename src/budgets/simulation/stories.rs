@@ -1,5 +1,8 @@
 //! Drains that are played step by step, with no fault, to pin down times that a real cluster would take hours for.
 
+mod schedules;
+mod tenants;
+
 use super::{
     model::{
         Action, App, Caller, Choice, Cluster, Drain, Drainer, Limit, Namespace, Pod, Rules, SECOND, Shape,

@@ -68,6 +68,10 @@ const WEAKNESSES: &[(Weakness, Harm, &[Focus], u64)] = {
         (Without(QuietGate), Unsafe, &[AppSettings], 3),
         (Without(OrderedDrains), Stuck, &[Drains, Script(Upgrades)], 0),
         (Without(MeantEviction), Unsafe, &[Drains, Only(Deployment)], 0),
+        (Without(Safeguard::Schedules), Unsafe, &[Focus::Schedules], 0),
+        (Without(StoppedClocks), Unsafe, &[Drains, Focus::Schedules], 0),
+        (Without(Floors), Unsafe, &[Policies, Changes, Only(StatefulSet)], 0),
+        (Without(Ceilings), Stuck, &[Policies, Drains, Only(StatefulSet)], 0),
         (Without(CallerFinishes), Unsafe, &[Drains, Only(Deployment)], 2),
     ]
 };

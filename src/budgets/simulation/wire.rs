@@ -57,6 +57,7 @@ pub fn app_number(name: &str) -> usize {
 pub fn user(caller: Caller) -> &'static str {
     match caller {
         Caller::Person => "ann",
+        Caller::Administrator => "admin",
         Caller::Operator => "system:serviceaccount:db:operator",
         Caller::ReplicaSetController => "system:serviceaccount:kube-system:replicaset-controller",
         Caller::StatefulSetController => "system:serviceaccount:kube-system:statefulset-controller",
@@ -108,11 +109,15 @@ pub fn pod(pod: &Pod, app: &App, features: Features) -> PodObject {
     let Pod { name, uid, version, image, .. } = pod;
     let labels = labels(pod, app);
     // A pod with a group size is never a Deployment's, so it has no surge.
-    let annotation = match (app.group_size, &pod.surge_state) {
+    let mut annotation = match (app.group_size, &pod.surge_state) {
         (Some(size), _) => format!(r#""{LWS}/size":"{size}""#),
         (None, Some(state)) => format!(r#""{SURGE_STATE}":{state}"#),
         (None, None) => String::new(),
     };
+    for (key, value) in &pod.marks {
+        let comma = if annotation.is_empty() { "" } else { "," };
+        write!(annotation, r#"{comma}"{key}":{value:?}"#).unwrap();
+    }
     let owner = owners::of_pod(pod, app).unwrap_or_default();
     let deleted = if pod.terminating { r#""2030-01-01T00:00:00Z""# } else { "null" };
     let [generation, observed] = [pod.generation, pod.status.observed_generation]
@@ -126,6 +131,8 @@ pub fn pod(pod: &Pod, app: &App, features: Features) -> PodObject {
         }
     };
     let created = wall(pod.created);
+    let started =
+        if pod.status.run.is_some() { format!(r#""startTime":"{created:.0}","#) } else { String::new() };
     let ready = if pod.status.ready { "True" } else { "False" };
     let since = if features.needs_true_clocks() {
         format!(r#","lastTransitionTime":"{:.0}""#, wall(pod.status.ready_since.max(pod.created)))
@@ -138,7 +145,7 @@ pub fn pod(pod: &Pod, app: &App, features: Features) -> PodObject {
 "creationTimestamp":"{created:.0}",
 "labels":{{{labels}}},"annotations":{{{annotation}}},"ownerReferences":[{owner}],"deletionTimestamp":{deleted}}},
 "spec":{{"nodeName":"{node}","containers":[{{"name":"app","image":"app:{image}"}}],"terminationGracePeriodSeconds":30}},
-"status":{{"phase":"{phase}","observedGeneration":{observed},"conditions":[{{"type":"Ready","status":"{ready}"{since}}}{pending}],
+"status":{{{started}"phase":"{phase}","observedGeneration":{observed},"conditions":[{{"type":"Ready","status":"{ready}"{since}}}{pending}],
 "containerStatuses":[{container}]}}}}"#
     );
     serde_json::from_str(&text).unwrap()

@@ -51,6 +51,8 @@ pub struct Totals {
     pub restores: u64,
     /// Writes of a pod's condition.
     pub records: u64,
+    /// Writes of a pod's marks for autoscalers.
+    pub marks: u64,
     /// Everything that levee has had stored.
     pub writes: u64,
     pub steps: u64,
@@ -70,6 +72,7 @@ impl std::ops::AddAssign for Totals {
         self.faults += other.faults;
         self.restores += other.restores;
         self.records += other.records;
+        self.marks += other.marks;
         self.writes += other.writes;
         self.steps += other.steps;
     }

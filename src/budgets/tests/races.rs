@@ -128,6 +128,7 @@ impl Stage {
                 namespace: namespace.into(),
                 subject,
                 caller: Default::default(),
+                credentials: None,
                 dry_run: false,
                 fails_closed,
                 deadline,

@@ -238,7 +238,8 @@ fn only_a_budget_that_a_policy_made_is_not_to_be_edited() {
     let advice = |name: &str| {
         let metadata = json!({"name": name, "labels": {POLICY_LABEL: "all"}});
         let mut namespace = guarded(json!({"metadata": metadata, "spec": {"maxUnavailable": 0}}));
-        let web = pod("a", 1, json!({}));
+        let owner = json!({"apiVersion": "batch/v1", "kind": "CronJob", "name": "a", "controller": true});
+        let web = pod("a", 1, json!({"metadata": {"ownerReferences": [owner]}}));
         set(&mut namespace, &web);
         namespace.refresh(name, &view(0));
         let count = Count::new(&namespace, namespace.budget(name).unwrap(), view(0));
@@ -252,7 +253,7 @@ fn only_a_budget_that_a_policy_made_is_not_to_be_edited() {
         (
             true,
             format!(
-                "{loosen}. BudgetPolicy all made it, and gives way to a budget that you write for these pods"
+                "{loosen}. BudgetPolicy all made it, so change it by the workload's levee.dev/ annotations"
             )
         )
     );

@@ -8,10 +8,14 @@ use super::{
     grants::Grant,
     render::{checkout, helm},
 };
-use crate::budgets::api::{BUDGETS, policy::POLICIES};
+use crate::{
+    budgets::api::{BUDGETS, policy::POLICIES},
+    runtime::discovery::ACCESS_REVIEWS,
+};
 
 pub fn grants() -> impl Iterator<Item = Grant> {
-    let rights: [(_, _, &[&str]); 3] = [
+    let rights: [(_, _, &[&str]); 4] = [
+        (ACCESS_REVIEWS, "", &["create"]),
         (POLICIES, "", &["list", "watch"]),
         (POLICIES, "/status", &["patch"]),
         (BUDGETS, "", &["create", "update", "delete"]),
@@ -37,6 +41,9 @@ fn the_charts_policy_is_the_example_and_a_hook_only_if_its_crd_comes_with_it() {
     let hook = policy("policy.enabled=true,policy.maxUnavailable=2").unwrap();
     assert_eq!(hook["metadata"]["annotations"]["helm.sh/hook"], "post-install,post-upgrade");
     assert_eq!(hook["spec"]["template"]["spec"]["maxUnavailable"], 2);
+
+    let binding = policy("policy.enabled=true,policy.binding=true").unwrap();
+    assert_eq!(binding["spec"]["binding"], true);
 
     let changed =
         policy("policy.enabled=true,policy.settings.surge=false,policy.settings.deadline=30m").unwrap();

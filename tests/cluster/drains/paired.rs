@@ -31,7 +31,8 @@ const AWAY: Duration = Duration::from_secs(2);
 const LONGEST_UPGRADE: Duration = Duration::from_secs(300);
 /// An upgrade under PodDisruptionBudgets can hang for good. It gets this much longer than levee's took.
 const EXTRA_TIME: Duration = Duration::from_secs(15);
-const HABITS: [Habit; 4] = [Habit::Kubectl, Habit::Karpenter, Habit::Kured, Habit::ClusterAutoscaler];
+const HABITS: [Habit; 5] =
+    [Habit::Kubectl, Habit::Karpenter, Habit::Kured, Habit::ClusterAutoscaler, Habit::Forcing];
 
 fn variable(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
@@ -49,7 +50,7 @@ async fn no_drain_is_worse_with_levee() {
     });
     sandbox.apply(&policy.to_string()).await.unwrap();
     let first = variable("LEVEE_PAIRED_SEED", 0);
-    let seeds = stream::iter(first..first + variable("LEVEE_PAIRED_CASES", 4));
+    let seeds = stream::iter(first..first + variable("LEVEE_PAIRED_CASES", 5));
     let flaws: Vec<_> = seeds.map(|seed| play(sandbox, seed)).buffer_unordered(5).concat().await;
     assert!(flaws.is_empty(), "{}", flaws.join("\n"));
 }
@@ -62,13 +63,13 @@ struct Case {
 }
 
 impl Case {
-    /// Any four seeds in a row have every habit and every kind.
+    /// Any five seeds in a row have every habit and every kind.
     fn draw(seed: u64) -> Self {
         let mut dice = fastrand::Rng::with_seed(seed);
         let mut kinds =
             Vec::from_iter((0..3).map(|turn| Kind::ALL[(3 * seed as usize + turn) % Kind::ALL.len()]));
         kinds.extend(dice.choose_multiple(Kind::ALL, 2));
-        Self { habit: HABITS[(seed + seed / 4) as usize % 4], at_once: dice.usize(1..=3), kinds }
+        Self { habit: HABITS[seed as usize % HABITS.len()], at_once: dice.usize(1..=3), kinds }
     }
 }
 

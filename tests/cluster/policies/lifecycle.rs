@@ -9,7 +9,7 @@ pub async fn an_edit_is_put_back_with_a_warning(site: &Site) {
     let [budget] = app.has(["web-deployment"]).await;
     let name = budget.name_any();
     let kubectl = async |args: &[&str]| warnings(site, &[args, &["-n", "edited"]].concat()).await;
-    let advice = "BudgetPolicy edited made this budget and will put it back; to override the policy, write";
+    let advice = "BudgetPolicy edited made this budget and will put it back; edit the policy, or put";
 
     assert_eq!(kubectl(&["label", "pub", &name, "team=shop"]).await, "");
     let loosen = r#"{"spec": {"maxUnavailable": "100%"}}"#;

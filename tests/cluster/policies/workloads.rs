@@ -53,7 +53,6 @@ pub async fn each_kind_gets_its_budget(site: &Site) {
     for budget in [&kept, &of_managed, &of_shut] {
         assert_eq!(budget.data["spec"]["protectOperations"], json!(["EVICT"]), "{}", budget.name_any());
     }
-    assert_eq!(of_quorum.annotations()["levee.dev/unready-pods"], "if-healthy");
 
     // Each budget admits as many deletes as it has room for, and no more.
     shop.hold_replacements();

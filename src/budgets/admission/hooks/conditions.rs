@@ -39,12 +39,16 @@ pub fn may_disrupt(exemptions: &Exemptions) -> Vec<MatchCondition> {
     vec![voluntary(exemptions), named("active-and-protected", active), named("may-disrupt", disrupts)]
 }
 
-/// A delete here is of a budget, and an update of a pod.
+/// A delete here is of a budget. Anything else is about a pod, or about a workload's template.
 pub fn breaks_glass(exemptions: &Exemptions) -> Vec<MatchCondition> {
+    let loses_protection = |path: &str| {
+        let (new, old) = (is_protected(&format!("object{path}")), is_protected(&format!("oldObject{path}")));
+        format!("!{new} && (oldObject == null || {old})")
+    };
     let breaks = format!(
-        "request.operation == 'DELETE' || (!{} && {})",
-        is_protected("object"),
-        is_protected("oldObject")
+        "request.operation == 'DELETE' ? true : request.resource.resource == 'pods' ? {} : {}",
+        loses_protection(""),
+        loses_protection(".?spec.?template")
     );
     vec![voluntary(exemptions), named("breaks-glass", breaks)]
 }
@@ -59,7 +63,7 @@ fn voluntary(Exemptions { users, groups, .. }: &Exemptions) -> MatchCondition {
 }
 
 fn is_protected(pod: &str) -> String {
-    let value = format!("{pod}.metadata.?annotations[?'{NO_PROTECT}'].orValue('').trim().lowerAscii()");
+    let value = format!("{pod}.?metadata.?annotations[?'{NO_PROTECT}'].orValue('').trim().lowerAscii()");
     format!("(!({value} in {}))", list(&NO_PROTECT_VALUES))
 }
 

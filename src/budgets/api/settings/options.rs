@@ -79,8 +79,9 @@ mod tests {
         let options = Options::from(&settings);
         assert_eq!(options.changed(), ["deadline=1h30m", "gang-key=a,b"]);
         let json = concat!(
-            r#"{"unreadyPods":"always","rollouts":"paced","whenDown":"refuse","exemptUsers":[],"surge":false,"#,
-            r#""deadline":"1h30m","minReady":null,"gate":null,"gangKey":["a","b"],"shardKey":[]}"#
+            r#"{"unreadyPods":"always","rollouts":"paced","forcedDrains":"refuse","whenDown":"refuse","#,
+            r#""exemptUsers":[],"surge":false,"#,
+            r#""deadline":"1h30m","minReady":null,"gate":null,"gangKey":["a","b"],"shardKey":[],"window":null,"freeze":null}"#
         );
         assert_eq!(serde_json::to_string(&options).unwrap(), json);
     }

@@ -1,14 +1,17 @@
 //! The `levee.dev/` annotations of a budget. Parsing, `levee status` and `docs/settings.md` all come from
 //! [`SETTINGS`], so a new setting is a field of [`BudgetSettings`] and a row here.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::SignedDuration;
 use serde::Serialize;
 
-use super::BudgetSettings;
+use super::{BudgetSettings, Rollouts};
 use crate::{
-    budgets::api::gate::Gate,
+    budgets::api::{
+        gate::Gate,
+        schedule::{Freeze, Window},
+    },
     runtime::{selector::is_label_key, text},
 };
 
@@ -25,6 +28,13 @@ pub const WHEN_DOWN: &str = "levee.dev/when-down";
 pub const SURGE: &str = "levee.dev/surge";
 pub const MIN_READY: &str = "levee.dev/min-ready";
 pub const GATE: &str = "levee.dev/gate";
+pub const FORCED_DRAINS: &str = "levee.dev/forced-drains";
+pub const WINDOW: &str = "levee.dev/window";
+pub const FREEZE: &str = "levee.dev/freeze";
+/// It is no setting of a budget. It says whether the object that has it may be deleted.
+pub const KEEP: &str = "levee.dev/keep";
+/// Only a workload has this one. A budget has it in its spec.
+pub const MAX_UNAVAILABLE: &str = "levee.dev/max-unavailable";
 
 /// A node can have this setting too.
 pub fn parse_deadline(value: &str) -> Result<Duration, String> {
@@ -39,6 +49,19 @@ pub struct Setting {
     pub show: Option<fn(&BudgetSettings) -> Shown>,
     #[cfg_attr(not(test), expect(dead_code, reason = "a test generates the reference page"))]
     pub reference: Reference,
+}
+
+impl Setting {
+    pub fn named(key: &str) -> Option<&'static Self> {
+        SETTINGS.iter().find(|setting| setting.key == key)
+    }
+
+    /// The default settings, with this one set to `value`.
+    pub fn alone(&self, value: &str) -> Result<BudgetSettings, String> {
+        let mut settings = BudgetSettings::default();
+        (self.parse)(&mut settings, value.trim())?;
+        Ok(settings)
+    }
 }
 
 /// A setting's row in `docs/settings.md`.
@@ -99,14 +122,26 @@ pub static SETTINGS: &[Setting] = &[
     },
     Setting {
         key: ROLLOUTS,
-        parse: |settings, value| set(&mut settings.frees_rollouts, either(value, "paced", "free")?),
-        show: Some(|settings| Shown::Word(if settings.frees_rollouts { "free" } else { "paced" })),
+        parse: |settings, value| set(&mut settings.rollouts, rollouts(value)?),
+        show: Some(|settings| Shown::Word(settings.rollouts.word())),
         reference: Reference {
             default: "paced",
             example: "free",
             page: "rollouts.md#not-pacing-rollouts",
             effect: "The workload's own controller is never refused. \
-                     Its disruptions still count, so drains wait for them.",
+                     Its disruptions still count, so drains wait for them. \
+                     With `careful`, a StatefulSet does wait for a pod that is on its way back.",
+        },
+    },
+    Setting {
+        key: FORCED_DRAINS,
+        parse: |settings, value| set(&mut settings.admits_forced_drains, either(value, "refuse", "admit")?),
+        show: Some(|settings| Shown::Word(if settings.admits_forced_drains { "admit" } else { "refuse" })),
+        reference: Reference {
+            default: "refuse",
+            example: "admit",
+            page: "drains.md#forced-drains",
+            effect: "Somebody who may patch a node that is being drained may delete its pods.",
         },
     },
     Setting {
@@ -198,6 +233,28 @@ pub static SETTINGS: &[Setting] = &[
             effect: "The limit applies within each value of these labels.",
         },
     },
+    Setting {
+        key: WINDOW,
+        parse: |settings, value| set(&mut settings.schedule.window, Some(Arc::new(Window::parse(value)?))),
+        show: Some(|settings| Shown::Text(settings.schedule.window.as_ref().map(ToString::to_string))),
+        reference: Reference {
+            default: "",
+            example: "Mon-Fri 22:00-05:00 Europe/Berlin",
+            page: "windows.md",
+            effect: "Available pods are evicted only at these times.",
+        },
+    },
+    Setting {
+        key: FREEZE,
+        parse: |settings, value| set(&mut settings.schedule.freeze, Some(Arc::new(Freeze::parse(value)?))),
+        show: Some(|settings| Shown::Text(settings.schedule.freeze.as_ref().map(ToString::to_string))),
+        reference: Reference {
+            default: "",
+            example: "2027-11-24/2027-11-30 Europe/Berlin",
+            page: "windows.md",
+            effect: "No available pod is evicted on these dates.",
+        },
+    },
 ];
 
 /// An assignment as an expression, so that a row's parser fits on one line.
@@ -215,6 +272,11 @@ fn either(value: &str, default: &str, other: &str) -> Result<bool, String> {
     } else {
         Err(format!("{value:?} is not {default} or {other}"))
     }
+}
+
+fn rollouts(value: &str) -> Result<Rollouts, String> {
+    let found = Rollouts::ALL.into_iter().find(|rollouts| value.eq_ignore_ascii_case(rollouts.word()));
+    found.ok_or_else(|| format!("{value:?} is not paced, careful or free"))
 }
 
 /// Names are compared exactly, as Kubernetes does. A line break parts them too, as in a YAML block.

@@ -153,7 +153,7 @@ fn an_empty_selector_keeps_the_meaning_of_its_api_version() {
 fn what_will_not_carry_over_is_warned_about() {
     let owned = "  ownerReferences: [{kind: Kafka, name: events, controller: true}]\nspec:";
     for (text, expected) in [
-        (WEB.replace("shop", "kube-system"), "skips this namespace"),
+        (WEB.replace("shop", "levee-system"), "skips this namespace"),
         (WEB.replace("25%", "0"), "never allows an eviction"),
         (WEB.replace("  maxUnavailable: 25%\n", ""), "takes as maxUnavailable: 0"),
         (WEB.replace("spec:", owned), "Kafka events manages it"),

@@ -6,14 +6,20 @@
 
 mod remedies;
 
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
+
+use jiff::Timestamp;
+
 use super::{
     Fate, Prediction,
     needs::Needs,
+    roughly,
     scheduler::{NoReplacement, Replacement, Scheduler},
 };
 use crate::budgets::{
     api::Operation,
     checks::{
+        closed::Closed,
         disruption::Disruption,
         pdb::{HeldByPdb, PdbProblem},
         refusal::Refusal,
@@ -29,12 +35,17 @@ use crate::budgets::{
         pod::{Pod, State},
     },
 };
+use crate::runtime::time::between;
 
 /// The drain within one namespace.
 pub struct Rehearsal<'a> {
     /// A copy of the namespace, which ends as the drain would leave it.
     snapshot: Snapshot,
-    cluster: &'a Cluster,
+    /// Its clock stands still, except while the drain waits for an opening.
+    cluster: Cow<'a, Cluster>,
+    began: Timestamp,
+    /// The pods whose opening has been waited for since the last eviction.
+    awaited_openings: BTreeSet<Arc<str>>,
     /// The pods that have yet to go, each with its latest refusals.
     held: Vec<(Pod, Vec<Refusal>)>,
     /// The pods evicted in this round that have yet to be replaced, each with whether its replacement would start.
@@ -96,7 +107,9 @@ impl<'a> Rehearsal<'a> {
         }
         Self {
             snapshot,
-            cluster,
+            cluster: Cow::Borrowed(cluster),
+            began: cluster.now.wall,
+            awaited_openings: BTreeSet::new(),
             held,
             evicted: Vec::new(),
             detached: Vec::new(),
@@ -115,15 +128,21 @@ impl<'a> Rehearsal<'a> {
 
     fn evict_what_may_go(&mut self, round: u32, mut scheduler: Option<&mut Scheduler<'_>>) {
         for (mut pod, earlier) in std::mem::take(&mut self.held) {
-            let ruling = self.snapshot.rule(&pod, Operation::Evict, self.cluster);
+            let ruling = self.snapshot.rule(&pod, Operation::Evict, &self.cluster);
             if !ruling.refusals.is_empty() {
                 self.detach_if_due(&mut pod, &ruling.refusals);
                 self.held.push((pod, ruling.refusals));
                 continue;
             }
+            let waited = between(self.began, self.cluster.now.wall);
+            let when = if waited.is_zero() {
+                format!("in round {round}")
+            } else {
+                format!("after {}", roughly(waited))
+            };
             let waits = |on: &[Refusal], how: &str| Prediction {
                 by: names(on),
-                ..Fate::Waits.because(format!("it goes in round {round}{how}"))
+                ..Fate::Waits.because(format!("it goes {when}{how}"))
             };
             let prediction = match (round, ruling.audited.first()) {
                 _ if !ruling.gates.is_empty() => waits(&ruling.gates, ", if its gate says yes"),
@@ -134,17 +153,25 @@ impl<'a> Rehearsal<'a> {
                 _ if earlier.first().and_then(Refusal::cause::<Settling>).is_some() => {
                     waits(&earlier, ", once others have settled")
                 }
+                _ if earlier.iter().any(|refusal| refusal.cause::<Closed>().is_some()) => {
+                    waits(&earlier, ", once evictions are open")
+                }
                 _ => waits(&earlier, ""),
             };
             self.let_go(pod, prediction, scheduler.as_deref_mut());
         }
         if round > 1 && self.evicted.is_empty() && self.detached.is_empty() {
-            self.pass_a_deadline(scheduler);
+            if self.wait_for_an_opening() {
+                self.evict_what_may_go(round, scheduler);
+            } else {
+                self.pass_a_deadline(scheduler);
+            }
         }
     }
 
     fn let_go(&mut self, pod: Pod, mut prediction: Prediction, scheduler: Option<&mut Scheduler<'_>>) {
         self.evicted.push((pod.clone(), self.would_start(&pod)));
+        self.awaited_openings.clear();
         self.evict(&pod);
         if let (Some(scheduler), Some(needs)) = (scheduler, self.needs_of(&pod))
             && pod.state != State::Finished

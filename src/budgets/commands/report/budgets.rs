@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Check, Finding, pdbs};
 use crate::budgets::{
-    api::Operation,
+    api::{Operation, route::Route},
     checks::{
         budget_fault::BudgetFault,
         cause::{Cause, Waiting},
@@ -14,9 +14,10 @@ use crate::budgets::{
         unlabelled::Unlabelled,
     },
     commands::{
-        Fix, ShellCommand,
+        Fix, ShellCommand, outage,
         snapshot::{Cluster, Reach, Snapshot},
         some_of,
+        status::Closure,
     },
     count::{Count, Counts, budget::Budget},
 };
@@ -27,7 +28,45 @@ pub fn findings(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Finding> {
         let (check, message, remedy) = problem(snapshot, budget, cluster)?;
         Some(check.finding(&namespace.name, vec![format!("pub/{}", budget.name())], message, remedy))
     };
-    namespace.budgets().filter_map(examine).chain(overlaps(snapshot)).collect()
+    let closed = |budget: &Budget| {
+        let Closure { message, .. } = Closure::of(&budget.settings, cluster.now.wall)?;
+        let check = ShellCommand::new(["levee", "drain-check", "--each"]);
+        let remedy = Fix::with_command("Before an upgrade, see when each node can be drained", check);
+        Some(Check::Closed.finding(&namespace.name, vec![format!("pub/{}", budget.name())], message, remedy))
+    };
+    namespace
+        .budgets()
+        .filter_map(examine)
+        .chain(namespace.budgets().filter_map(closed))
+        .chain(routing(snapshot, cluster))
+        .chain(overlaps(snapshot))
+        .collect()
+}
+
+/// What the webhook entries lack for the namespace's budgets.
+fn routing(snapshot: &Snapshot, cluster: &Cluster) -> Option<Finding> {
+    let (namespace, routed) = (&snapshot.namespace, snapshot.routed.as_ref()?);
+    let needed = Route::of(namespace.budgets().map(|budget| &budget.settings))?;
+    if cluster.out_of_reach(&namespace.name).is_some() || cluster.is_down() {
+        return None;
+    }
+    let (check, message, remedy) = if !needed.guarded.is_subset(routed) {
+        let remedy =
+            "Unless its budgets are only seconds old, see levee's log for why it cannot store its entries";
+        (Check::NotRouted, "the API server does not send levee what its budgets guard", remedy)
+    } else if !outage::by_settings(namespace).is_subset(&snapshot.fails_closed) {
+        let remedy = "The webhook configuration has no room for its name. Set levee.dev/when-down to admit in other \
+                      namespaces, or raise --webhook-name-bytes if etcd allows";
+        (
+            Check::FailsOpen,
+            "its requests pass while levee is down, though a budget says to refuse them",
+            remedy,
+        )
+    } else {
+        return None;
+    };
+    let object = format!("namespace/{}", namespace.name);
+    Some(check.finding(&namespace.name, vec![object], message.to_owned(), remedy.into()))
 }
 
 /// The worst thing that is wrong with a budget, with a message and a remedy.
@@ -96,8 +135,9 @@ fn mirrors_shut_pdb(snapshot: &Snapshot, budget: &Budget) -> bool {
 fn overlaps(snapshot: &Snapshot) -> impl Iterator<Item = Finding> {
     let mut shared = BTreeMap::<Vec<String>, Vec<&str>>::new();
     for pod in snapshot.active_pods() {
-        let names: Vec<_> =
-            snapshot.budgets_over(pod).map(|budget| format!("pub/{}", budget.name())).collect();
+        // A binding policy's budgets are meant to stand beside others.
+        let budgets = snapshot.budgets_over(pod).filter(|budget| budget.metadata.role().is_none());
+        let names: Vec<_> = budgets.map(|budget| format!("pub/{}", budget.name())).collect();
         if names.len() > 1 {
             shared.entry(names).or_default().push(&pod.name);
         }

@@ -4,7 +4,7 @@ use super::{Check, Finding, Severity};
 use crate::budgets::{
     api::{
         Operation, RefusalTally,
-        settings::{EXEMPT_USERS, ROLLOUTS},
+        settings::{EXEMPT_USERS, ROLLOUTS, Rollouts},
     },
     checks::{caller::Caller, disruption::Disruption},
     commands::{Fix, ShellCommand, snapshot::Snapshot},
@@ -58,7 +58,7 @@ fn remedy(snapshot: &Snapshot, budget: &Budget, tally: &RefusalTally) -> Option<
     let operation = *settings.operations.iter().find(|operation| operation.name() == tally.operation)?;
     let request = |pod: &_| Disruption::new(operation, Clone::clone(pod)).by(Caller::named(&tally.caller));
     let is_rollout = snapshot.pods_under(budget).any(|pod| request(pod).is_by_own_controller());
-    if settings.exempt_users.contains(&tally.caller) || (is_rollout && settings.frees_rollouts) {
+    if settings.exempt_users.contains(&tally.caller) || (is_rollout && settings.rollouts == Rollouts::Free) {
         return None;
     }
     let object = format!("pub/{name}");

@@ -90,7 +90,7 @@ fn by_workload(snapshot: &Snapshot) -> BTreeMap<&Owner, Vec<&Pod>> {
 }
 
 /// The owner as `kubectl get` would take it. A custom kind needs its group, since it may share its name with a built-in one.
-fn object_name(owner: &OwnerName) -> String {
+pub fn object_name(owner: &OwnerName) -> String {
     let kind = owner.kind.to_lowercase();
     if owner.watched_kind().is_some() || owner.group.is_empty() {
         format!("{kind}/{}", owner.name)

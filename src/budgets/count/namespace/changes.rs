@@ -142,8 +142,7 @@ fn follow_owner(
         None => {}
     }
     let mut changed = before.sized_together().chain(after.sized_together());
-    let is_consulted =
-        changed.any(|name| budget.sizings().any(|sizing| sizing.consults(name)));
+    let is_consulted = changed.any(|name| budget.sizings().any(|sizing| sizing.consults(name)));
     if was_covered || is_consulted { Outdated::Size } else { Outdated::Nothing }
 }
 

@@ -81,6 +81,9 @@ impl PodObject {
     /// When the pod last turned Ready or ceased to be. A container's start counts too, since one without a
     /// readiness probe can restart and leave its pod Ready all the while.
     pub(super) fn state_since(&self) -> Option<Timestamp> {
+        if self.metadata.is_terminating() {
+            return self.metadata.deletion_timestamp;
+        }
         let Some(ready) = self.any_condition("Ready") else { return self.metadata.creation_timestamp };
         if ready.status != "True" {
             return ready.last_transition_time;

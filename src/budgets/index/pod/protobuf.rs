@@ -28,6 +28,8 @@ struct Status {
     phase: Bytes,
     #[prost(message, repeated, tag = "2")]
     conditions: Vec<Condition>,
+    #[prost(message, optional, tag = "7")]
+    start_time: Option<Time>,
     #[prost(message, repeated, tag = "8")]
     container_statuses: Vec<ContainerStatus>,
     #[prost(message, repeated, tag = "10")]
@@ -123,6 +125,7 @@ impl Pod {
             spec: super::Spec { node_name: spec.node_name, ..Default::default() },
             status: super::Status {
                 phase: text(&status.phase),
+                start_time: status.start_time.and_then(|time| time.get()),
                 conditions: status.conditions.iter().map(condition).collect(),
                 container_statuses: status.container_statuses.iter().map(container).collect(),
                 init_container_statuses: status.init_container_statuses.iter().map(container).collect(),

@@ -90,7 +90,9 @@ fn an_invalid_policy_keeps_its_budgets_and_a_deleted_one_does_not() {
 #[test]
 fn an_edit_that_would_forget_missing_pods_waits_for_them() {
     let mut cluster = Cluster::new(json!({}));
-    cluster.pods("bare", 4, &json!({}));
+    // Nothing says how many pods this owner should have.
+    let sizeless = owned_by("batch/v1", "CronJob", "bare");
+    cluster.pods("bare", 4, &sizeless);
     cluster.pdb("bare", json!({}));
     cluster.settle();
     cluster.namespace.set_pod("bare-0", None);
@@ -98,7 +100,7 @@ fn an_edit_that_would_forget_missing_pods_waits_for_them() {
     cluster.settle();
     assert_eq!(cluster.budget("bare-pdb")["status"]["unavailableAllowed"], 0);
     assert!(matches!(cluster.plan().tallies["default"].problem, Some((Problem::PodsMissing(_), _))));
-    cluster.pods("bare", 4, &json!({}));
+    cluster.pods("bare", 4, &sizeless);
     cluster.settle();
     assert_eq!(cluster.budget("bare-pdb")["spec"]["maxUnavailable"], "25%");
 }

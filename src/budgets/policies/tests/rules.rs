@@ -39,7 +39,7 @@ fn only_scalable_workloads_get_the_template() {
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
     assert_eq!(budget["spec"], json!({"targetRef": target, "maxUnavailable": "25%"}));
     assert_eq!(budget["metadata"]["labels"], json!({"levee.dev/policy": "default"}));
-    let settings = json!({"levee.dev/rollouts": "free", "levee.dev/when-down": "admit"});
+    let settings = json!({"levee.dev/rollouts": "careful", "levee.dev/forced-drains": "admit", "levee.dev/when-down": "admit"});
     assert_eq!(budget["metadata"]["annotations"], settings);
 }
 
@@ -57,7 +57,7 @@ fn any_written_budget_overrides_the_template_and_a_pdb() {
 }
 
 #[test]
-fn a_pdb_gives_its_selector_its_limit_and_its_rule_for_unready_pods() {
+fn a_pdb_gives_its_selector_and_its_limit_and_holds_unready_pods_by_itself() {
     let mut cluster = Cluster::new(json!({}));
     cluster.workload(DAEMON_SETS, "agent", 3, json!({}));
     cluster.pdb("agent", json!({"spec": {"unhealthyPodEvictionPolicy": "AlwaysAllow"}}));
@@ -68,11 +68,11 @@ fn a_pdb_gives_its_selector_its_limit_and_its_rule_for_unready_pods() {
     let selector = json!({"matchLabels": {"app": "bare"}});
     assert_eq!(cluster.budget("bare-pdb")["spec"], json!({"selector": selector, "minAvailable": "50%"}));
     let unready = |stem| &cluster.budget(stem)["metadata"]["annotations"]["levee.dev/unready-pods"];
-    assert_eq!([unready("agent-pdb"), unready("bare-pdb")], ["always", "if-healthy"]);
+    assert_eq!([unready("agent-pdb"), unready("bare-pdb")], [&json!("always"), &Value::Null]);
 
     cluster.pdb("nothing", json!({"spec": {"selector": {"matchLabels": null}}}));
     assert_eq!(cluster.settle(), ["agent-pdb", "bare-pdb", "nothing-pdb"]);
-    assert_eq!(cluster.budget("nothing-pdb")["status"]["totalReplicas"], 6);
+    assert_eq!(cluster.budget("nothing-pdb")["status"]["totalReplicas"], 3);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::{
         checks::{deadline::Deadline, disruption::Disruption, refusal::Refusal},
         replica::{
             cache::Cache,
-            io::{Admitted, Answer, Effect, Notice, Outcome, refusals},
+            io::{Admitted, Answer, Effect, Notice, Outcome, Trail, refusals},
             outbox::{Message, Outbox},
             writer::tally_of,
         },
@@ -21,7 +21,7 @@ use crate::{
 pub fn conclude(request: &Request, outcome: Outcome, cache: &Cache, out: &mut Outbox) -> Answer {
     let mut budget_uids = BTreeMap::new();
     if request.dry_run {
-        return Answer { outcome, budget_uids };
+        return Answer { outcome, budget_uids, trail: None };
     }
     for refusal in refusals(&outcome) {
         let Some(name) = &refusal.budget else { continue };
@@ -34,28 +34,39 @@ pub fn conclude(request: &Request, outcome: Outcome, cache: &Cache, out: &mut Ou
             out.send(Message::Tally(key, tally_of(disruption, outcome.is_ok(), out.now)));
         }
     }
+    let mut trail = None;
     match (&request.disruption, &outcome) {
-        (Some(disruption), Ok(admitted)) => on_admitted(request, disruption, admitted, cache, out),
+        (Some(disruption), Ok(Admitted::Guarded(_))) => {
+            trail = Some(on_admitted(request, disruption, cache, out))
+        }
         (Some(disruption), Err(refusal)) => on_refused(&request.namespace, disruption, refusal, out),
-        (None, _) => {}
+        _ => {}
     }
-    Answer { outcome, budget_uids }
+    Answer { outcome, budget_uids, trail }
 }
 
-fn on_admitted(request: &Request, disruption: &Disruption, how: &Admitted, cache: &Cache, out: &mut Outbox) {
+fn on_admitted(request: &Request, disruption: &Disruption, cache: &Cache, out: &mut Outbox) -> Trail {
     let Disruption { pod, caller, .. } = disruption;
+    let mut trail = Trail { node: pod.node.clone(), budgets: Vec::new(), forced_by: None };
     for hold in &request.holds {
+        trail.budgets.push((hold.budget.name.clone(), hold.room));
         if hold.is_forced
             && let Some(budget) = cache.budget(&hold.budget)
         {
-            let uid = budget.metadata.uid.clone();
-            out.emit(Effect::Notice(hold.budget.clone(), uid, Notice::Forced(pod.name.clone())));
+            trail.forced_by = Some("deadline");
+            let notice = Notice::Forced(pod.name.clone(), caller.name.clone());
+            out.emit(Effect::Notice(hold.budget.clone(), budget.metadata.uid.clone(), notice));
         }
     }
-    if caller.is_removing_node && matches!(how, Admitted::Guarded(_)) {
-        let key = Key::new(&request.namespace, &*pod.name);
-        out.emit(Effect::Notice(key, pod.uid.to_string(), Notice::NodeRemoved(caller.name.clone())));
-    }
+    let (forced_by, notice) = if caller.is_removing_node {
+        ("node-removal", Notice::NodeRemoved(caller.name.clone()))
+    } else if caller.is_forcing_drain && trail.forced_by.is_none() {
+        ("forced-drain", Notice::DrainForced(caller.name.clone()))
+    } else {
+        return trail;
+    };
+    out.emit(Effect::Notice(Key::new(&request.namespace, &*pod.name), pod.uid.to_string(), notice));
+    Trail { forced_by: Some(forced_by), ..trail }
 }
 
 fn on_refused(namespace: &str, disruption: &Disruption, refusal: &Refusal, out: &mut Outbox) {

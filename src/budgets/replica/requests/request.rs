@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use fastrand::Rng;
 
-use super::{Recheck, Reserved, evictions::Eviction};
+use super::{Recheck, Reserved, evictions::Eviction, forced_drains};
 use crate::{
     budgets::{
         api::{BUDGETS, Operation, Owner},
@@ -23,7 +23,7 @@ use crate::{
         replica::{
             Config,
             cache::Cache,
-            io::{Admitted, Call, GateCall, Outcome, Reply, Review, Subject},
+            io::{Admitted, Call, Credentials, GateCall, Outcome, Reply, Review, Subject},
             writer::Hold,
         },
         safeguard::Safeguard,
@@ -49,6 +49,8 @@ pub struct Request {
     pub patience: Option<Duration>,
     /// The node that has yet to be read, because an autoscaler deletes the pod from it.
     unread_node: Option<Box<str>>,
+    /// Set until levee has looked whether the request is part of a forced drain.
+    credentials: Option<Box<Credentials>>,
     /// The ID of the reservations that the request makes.
     reservation: u64,
     /// The digests of the budgets that cover its pod.
@@ -73,6 +75,8 @@ pub enum State {
         audit: bool,
     },
     ReadingNode,
+    /// The pod's node is being read, and once the credentials have been sent off, the caller's rights.
+    CheckingDrain(Option<Box<Credentials>>),
     /// Live reads are confirming that the pod is meant to go. `reading` is `None` for the namespace.
     ConfirmingTeardown {
         owners: Owners,
@@ -120,7 +124,7 @@ fn new_reservation_id(random: &mut Rng) -> u64 {
 
 impl Request {
     pub fn new(review: Review, config: &Config, random: &mut Rng) -> Self {
-        let Review { namespace, subject, caller, dry_run, fails_closed, deadline } = review;
+        let Review { namespace, subject, caller, credentials, dry_run, fails_closed, deadline } = review;
         let is_autoscaler = config.autoscalers.iter().any(|name| **name == *caller);
         let (disruption, eviction) = match subject {
             Subject::Change(disruption) => (Some(disruption.by(Caller::named(&caller))), None),
@@ -146,6 +150,7 @@ impl Request {
             deadline,
             patience: None,
             unread_node,
+            credentials,
             reservation: new_reservation_id(random),
             consulted: BTreeSet::new(),
             agreed: Vec::new(),
@@ -220,6 +225,20 @@ impl Request {
             return Step::Answer(Err(refusal_of(&assessment).unwrap_or_else(Refusal::cut_off)));
         }
         self.act_on(assessment, cache, now)
+    }
+
+    /// `step`, unless that would refuse a delete which may be part of a forced drain.
+    pub fn unless_forced(&mut self, step: Step, cache: &Cache, now: Now) -> Step {
+        if matches!(step, Step::Answer(Err(_)) | Step::Block(_))
+            && now.steady < self.deadline
+            && let Some(disruption) = &self.disruption
+            && let Some(credentials) = self
+                .credentials
+                .take_if(|_| forced_drains::could_pass(disruption, &self.namespace, cache, now))
+        {
+            return forced_drains::read_node(disruption, credentials);
+        }
+        step
     }
 
     fn act_on(&mut self, assessment: Assessment, cache: &mut Cache, now: Now) -> Step {
@@ -443,6 +462,10 @@ impl Request {
                 }
                 Step::Reassess
             }
+            (State::CheckingDrain(credentials), reply) => match &mut self.disruption {
+                Some(disruption) => forced_drains::on_reply(disruption, credentials, reply),
+                None => Step::Reassess,
+            },
             (State::ConfirmingTeardown { mut owners, reading: Some(owner) }, Reply::Owner(lookup)) => {
                 owners.set_lookup(&owner, Some(lookup));
                 self.confirm_teardown(owners)

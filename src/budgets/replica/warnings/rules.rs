@@ -5,9 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::budgets::{
     api::{
         Operation, Owner,
-        settings::{BudgetSettings, ROLLOUTS, TOPOLOGY_KEY, Target},
+        settings::{BudgetSettings, ROLLOUTS, Rollouts, TOPOLOGY_KEY, Target},
     },
-    count::{groups::values, members::Members, remembered::Remembered, sizing::Sizer},
+    count::{
+        groups::values,
+        members::Members,
+        remembered::Remembered,
+        sizing::{Ownerless, Sizer},
+    },
     index::{
         Index,
         kinds::DEPLOYMENTS,
@@ -41,7 +46,8 @@ pub fn guards_nothing(settings: &BudgetSettings, cause: &str) -> Vec<String> {
 /// The warnings about a budget with a selector. `None` if that selects nothing.
 pub fn on_selector(settings: &BudgetSettings, target: &Target, index: &Index) -> Option<Vec<String>> {
     let members = Some(Members::find(target, index).0).filter(|members| !members.is_empty())?;
-    let sizing = Sizer { target, index, members: &members, falls_at: None }.size(&mut Remembered::default());
+    let sizer = Sizer { target, index, members: &members, ownerless: Ownerless::Remembered, falls_at: None };
+    let sizing = sizer.size(&mut Remembered::default());
     let workloads =
         sizing.parts.keys().flatten().filter_map(|owner| Some((owner, index.owners.link(owner).found()?)));
     Some(on_limit(settings, if sizing.gap.is_none() { sizing.size() } else { 0 }, &Vec::from_iter(workloads)))
@@ -86,8 +92,9 @@ fn on_limit(settings: &BudgetSettings, size: u32, workloads: &[(&Owner, &Workloa
         let when = if limit.never_allows() { String::new() } else { format!("with {size} replicas, ") };
         warnings.push(format!("{when}{limit} never allows a disruption, so it will block node drains"));
     }
+    warnings.extend(settings.schedule.warning());
     let holds_rollouts =
-        is_shut && !settings.frees_rollouts && settings.operations.contains(&Operation::Delete);
+        is_shut && settings.rollouts == Rollouts::Paced && settings.operations.contains(&Operation::Delete);
     for (Owner { name, .. }, workload) in workloads {
         if workload.recreates {
             warnings

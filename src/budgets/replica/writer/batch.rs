@@ -27,6 +27,7 @@ pub struct Reserving {
     pub audit: bool,
     pub recheck: Option<Recheck>,
     pub is_forced: bool,
+    pub room: u32,
 }
 
 impl Batch {
@@ -63,7 +64,8 @@ impl Batch {
             count.force(&disruption.pod, deadline);
             is_forced = !budget.settings.audit;
         }
-        self.reserving.push(Reserving { request, entry, audit: claim.audit, recheck, is_forced });
+        let room = count.allowed();
+        self.reserving.push(Reserving { request, entry, audit: claim.audit, recheck, is_forced, room });
         Ok(())
     }
 }

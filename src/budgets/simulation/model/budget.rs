@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Action, App, Pod, Time};
+use super::{Action, App, Pod, SECOND, Time};
 use crate::budgets::simulation::wire;
 
 #[derive(Clone, Debug)]
@@ -33,6 +33,13 @@ pub struct Rules {
     pub audit: bool,
     pub admits_when_down: bool,
     pub frees_rollouts: bool,
+    /// Rollouts are free, but that of a StatefulSet waits for pods that are on their way back.
+    pub is_careful: bool,
+    pub admits_forced_drains: bool,
+    /// The minutes of the run that lie outside its window, and those of its freeze.
+    pub outside_window: Option<Minutes>,
+    pub freeze: Option<Minutes>,
+    pub role: Option<Role>,
     pub exempts_operator: bool,
     pub by_zone: bool,
     pub surge: bool,
@@ -52,6 +59,11 @@ impl Rules {
             audit: false,
             admits_when_down: false,
             frees_rollouts: false,
+            is_careful: false,
+            admits_forced_drains: false,
+            outside_window: None,
+            freeze: None,
+            role: None,
             exempts_operator: false,
             by_zone: false,
             surge: false,
@@ -62,11 +74,44 @@ impl Rules {
         }
     }
 
+    pub fn is_closed(&self, time: Time) -> bool {
+        let minute = time / (60 * SECOND);
+        self.outside_window.iter().chain(&self.freeze).any(|(from, to)| (*from..*to).contains(&minute))
+    }
+
+    /// How long it has been open between two times, rounded up to whole seconds.
+    pub fn open_between(&self, from: Time, to: Time) -> Time {
+        let closed = (from.div_ceil(SECOND)..to / SECOND).filter(|second| self.is_closed(second * SECOND));
+        to.saturating_sub(from) - closed.count() as Time * SECOND
+    }
+
     /// Whether it may refuse this action on one of its pods.
     pub fn enforces(&self, action: Action) -> bool {
         let keeps_pod = action == Action::Relabel && matches!(self.choice, Choice::Target(_));
         !self.audit && !keeps_pod && (action == Action::Evict || !self.evictions_only)
     }
+}
+
+/// From one minute of the run up to another.
+pub type Minutes = (u64, u64);
+
+/// What a budget does for a binding policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Floor,
+    Ceiling,
+    Team,
+}
+
+/// The `levee.dev/` annotations of a workload.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Annotations {
+    pub max_unavailable: Option<usize>,
+    pub surge: Option<bool>,
+    pub audit: Option<bool>,
+    pub freeze: Option<Minutes>,
+    /// It has a deadline that is no duration.
+    pub is_garbled: bool,
 }
 
 /// Which pods a budget is about.
@@ -181,8 +226,15 @@ pub struct Policy {
     pub only_production: bool,
     /// It has a `podSelector`, for this application in each namespace.
     pub only_app: Option<usize>,
+    pub binding: bool,
     /// Its `choice` means nothing.
     pub template: Rules,
     /// As levee wrote it.
     pub status: Option<serde_json::Value>,
+}
+
+impl Policy {
+    pub fn binds(&self) -> bool {
+        self.binding && !self.template.audit
+    }
 }

@@ -90,7 +90,7 @@ impl History {
     fn accepts(&mut self, now: Time, action: Action, pod: &str, knowledge: &Knowledge) -> bool {
         let Self { caller, lands, .. } = *self;
         let (pod, drains) = (&self.namespace.pods[pod], &self.drains);
-        let case = Case { request: now, pod, action, caller, knowledge, drains, lands };
+        let case = Case { request: now, pod, action, caller, knowledge, drains, skew: 0, lands };
         self.oracle.admit(&self.namespace, &case, now).is_ok()
     }
 

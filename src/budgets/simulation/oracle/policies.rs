@@ -1,7 +1,9 @@
 //! Which budgets the policies call for, and whether a hand-over has left an application unguarded.
 
 use super::{Oracle, knowledge::LONGEST_OUTAGE};
-use crate::budgets::simulation::model::{Budget, Choice, Cluster, Limit, Policy, Rules, SECOND, Shape, Time};
+use crate::budgets::simulation::model::{
+    Budget, Choice, Cluster, Limit, Policy, Role, Rules, SECOND, Shape, Time,
+};
 
 /// A replica that no fault touches acts on a plan that is no older than this.
 const LONGEST_PLAN: Time = 5 * SECOND;
@@ -33,27 +35,59 @@ fn winner(cluster: &Cluster, namespace: usize, app: usize) -> Option<&Policy> {
         (cluster[namespace].is_production || !policy.only_production)
             && policy.only_app.is_none_or(|only| only == app)
     };
+    let mut selecting = Vec::from_iter(cluster.policies.values().filter(selects));
+    if selecting.iter().any(|policy| !policy.template.audit) {
+        selecting.retain(|policy| policy.binds() || !policy.binding);
+    }
     // Of equals the first is taken, and they are in the order of their names.
-    let rank = |policy: &&Policy| (policy.only_app.is_none(), !policy.only_production);
-    cluster.policies.values().filter(selects).min_by_key(rank)
+    selecting
+        .into_iter()
+        .min_by_key(|policy| (!policy.binding, policy.only_app.is_none(), !policy.only_production))
 }
 
-/// The budget that a policy has for an application without a written one, and the policy's UID.
-fn by_policy(cluster: &Cluster, namespace: usize, index: usize) -> Option<(Rules, u64)> {
-    let (app, policy) = (&cluster[namespace].apps[index], winner(cluster, namespace, index)?);
-    if matches!(app.shape, Shape::Sizeless | Shape::Bare) {
-        return None;
-    }
-    let mut rules = Rules { choice: Choice::App(index), ..policy.template };
-    rules.evictions_only |= app.shape == Shape::Database;
-    if let Some(pdb) = app.pdb {
-        rules.limit = Limit::MaxUnavailable(pdb.max_unavailable);
-        rules.evictions_only |= pdb.max_unavailable == 0;
-    }
-    Some((rules, policy.uid))
+/// The deadline that no budget of a tenant's can keep a pod of the application beyond.
+pub fn binding_deadline(cluster: &Cluster, namespace: usize, app: usize) -> Option<Time> {
+    winner(cluster, namespace, app).filter(|policy| policy.binds())?.template.deadline
 }
 
-/// Once all is calm, each application must have just the generated budget that the policies call for.
+/// The budgets that a policy has for an application, ceilings aside, each with the policy's UID.
+fn by_policy(cluster: &Cluster, namespace: usize, index: usize, is_overridden: bool) -> Vec<(Rules, u64)> {
+    let app = &cluster[namespace].apps[index];
+    let Some(policy) = winner(cluster, namespace, index) else { return Vec::new() };
+    if matches!(app.shape, Shape::Sizeless | Shape::Bare) || (is_overridden && !policy.binds()) {
+        return Vec::new();
+    }
+    let mut own = Rules { choice: Choice::App(index), ..policy.template };
+    own.evictions_only |= app.shape == Shape::Database;
+    own.surge = app.annotations.surge.unwrap_or(own.surge);
+    own.role = policy.binds().then_some(Role::Floor);
+    let copy = app.pdb.filter(|_| !is_overridden).map(|pdb| Rules {
+        limit: Limit::MaxUnavailable(pdb.max_unavailable),
+        evictions_only: own.evictions_only || pdb.max_unavailable == 0,
+        ..own
+    });
+    let (limit, freeze) =
+        (app.annotations.max_unavailable.map(Limit::MaxUnavailable), app.annotations.freeze);
+    if !policy.binds() {
+        let rules = copy.unwrap_or(own);
+        let (limit, audit) = (limit.unwrap_or(rules.limit), app.annotations.audit.unwrap_or(rules.audit));
+        return vec![(Rules { limit, audit, freeze: freeze.or(rules.freeze), ..rules }, policy.uid)];
+    }
+    let limit =
+        limit.filter(|limit| *limit != own.limit && limit.required(app.size) >= own.limit.required(app.size));
+    let freeze = freeze.filter(|_| freeze != own.freeze);
+    let team = (limit.is_some() || freeze.is_some()).then(|| Rules {
+        limit: limit.unwrap_or(own.limit),
+        freeze,
+        outside_window: None,
+        deadline: None,
+        role: Some(Role::Team),
+        ..own
+    });
+    [Some(own), copy, team].into_iter().flatten().map(|rules| (rules, policy.uid)).collect()
+}
+
+/// Once all is calm, each application must have just the generated budgets that the policies call for.
 pub fn check_generated(cluster: &Cluster, namespace: usize) -> Result<(), String> {
     let budgets = &cluster[namespace].budgets;
     for app in 0..cluster[namespace].apps.len() {
@@ -62,17 +96,18 @@ pub fn check_generated(cluster: &Cluster, namespace: usize) -> Result<(), String
         let covers_a_pod =
             |budget: &Budget| cluster[namespace].active_pods(app).any(|pod| budget.rules.choice.covers(pod));
         let is_overridden = covering().any(|budget| budget.policy.is_none() && covers_a_pod(budget));
-        let expected = if is_overridden { None } else { by_policy(cluster, namespace, app) };
+        let expected = by_policy(cluster, namespace, app, is_overridden);
         // A `targetRef` and the application's selector mean the same here.
-        let generated = covering().filter_map(|budget| {
-            let choice = match budget.rules.choice {
-                Choice::Target(app) => Choice::App(app),
-                choice => choice,
-            };
-            Some((Rules { choice, ..budget.rules }, budget.policy?))
-        });
+        let generated =
+            covering().filter(|budget| budget.rules.role != Some(Role::Ceiling)).filter_map(|budget| {
+                let choice = match budget.rules.choice {
+                    Choice::Target(app) => Choice::App(app),
+                    choice => choice,
+                };
+                Some((Rules { choice, ..budget.rules }, budget.policy?))
+            });
         let generated = Vec::from_iter(generated);
-        if generated != Vec::from_iter(expected) {
+        if generated.len() != expected.len() || !expected.iter().all(|budget| generated.contains(budget)) {
             return Err(format!(
                 "app{app} has the generated budgets {generated:?}, and should have {expected:?}"
             ));
@@ -86,12 +121,20 @@ pub fn check_statuses(cluster: &Cluster) -> Result<(), String> {
     for (name, policy) in &cluster.policies {
         let budgets = cluster.namespaces.iter().flat_map(|namespace| namespace.budgets.values());
         let owned = budgets.filter(|budget| budget.policy == Some(policy.uid)).count();
+        let mut covered = 0;
+        for namespace in &cluster.namespaces {
+            let own = || namespace.budgets.values().filter(|budget| budget.policy == Some(policy.uid));
+            let limits = || own().filter(|budget| budget.rules.role != Some(Role::Ceiling));
+            covered += (0..namespace.apps.len())
+                .filter(|app| limits().any(|it| it.rules.choice.has_app(*app)))
+                .count();
+        }
         let status = policy.status.clone().unwrap_or_default();
         let mut conditions = status["conditions"].as_array().into_iter().flatten();
         let is_ready =
             conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
         let is_current = status["observedGeneration"] == policy.generation;
-        if !is_ready || !is_current || status["budgets"] != owned || status["covered"] != owned {
+        if !is_ready || !is_current || status["budgets"] != owned || status["covered"] != covered {
             return Err(format!("policy {name} has {owned} budgets, and says {status}"));
         }
     }
@@ -155,9 +198,17 @@ impl Oracle {
                     && departure.choice.has_app(*app)
                     && !(departure.by_levee && is_untroubled)
             });
-            let is_heir = |budget: &Budget| budget.rules.choice.has_app(*app) && budget.status.is_some();
+            // Nothing that a tenant writes takes the place of a floor.
+            let needs_floor =
+                gone.policy.is_some() && winner(cluster, namespace, *app).is_some_and(Policy::binds);
+            let is_heir = |budget: &Budget| {
+                budget.rules.choice.has_app(*app)
+                    && budget.status.is_some()
+                    && (budget.policy.is_some() || !needs_floor)
+            };
             gone.rules.choice.has_app(*app)
-                && by_policy(cluster, namespace, *app).is_some()
+                && gone.rules.role != Some(Role::Ceiling)
+                && !by_policy(cluster, namespace, *app, false).is_empty()
                 && !(is_hidden || has_lost_heir || cluster[namespace].budgets.values().any(is_heir))
         })
     }

@@ -1,9 +1,9 @@
-//! The settings under which pods go in turn: zones, gates and deadlines.
+//! The settings under which pods go in turn: zones, gates, schedules and deadlines.
 
 use std::collections::BTreeSet;
 
 use super::{Case, MEMORY, Oracle};
-use crate::budgets::simulation::model::{Action, Budget, Caller, Namespace, Pod, SECOND, Time, ZONES};
+use crate::budgets::simulation::model::{Action, Budget, Caller, Namespace, Pod, Rules, SECOND, Time, ZONES};
 
 /// A gate has this long to notice that the last pod has gone.
 const GATE_PAUSE: Time = 5 * SECOND;
@@ -63,7 +63,22 @@ impl Oracle {
         Ok(())
     }
 
-    /// The shortest deadline, of the budget or of the node, for which the pod has held up a drain.
+    /// By the replica's own clock, the budget must have been open at some moment of an eviction. A surge may finish.
+    pub(super) fn check_schedule(&self, budget: &Budget, case: &Case<'_>, now: Time) -> Result<(), String> {
+        let Case { pod, action, knowledge, skew, .. } = *case;
+        let is_closed = |rules: &Rules| {
+            let shows =
+                |time: Time| time.checked_add_signed(skew).is_some_and(|shown| rules.is_closed(shown));
+            shows(knowledge.arrived) && shows(now)
+        };
+        let may_finish = pod.detached || self.wishes.is_clearing_up(pod.app, knowledge.arrived);
+        if action == Action::Evict && !may_finish && self.believed(budget, case).all(is_closed) {
+            return Err(format!("{} was evicted while budget {} is closed", pod.name, budget.uid));
+        }
+        Ok(())
+    }
+
+    /// The shortest deadline, of the budget, of a binding policy or of the node, for which the pod has held up a drain.
     pub(super) fn passed_deadline(
         &self,
         namespace: &Namespace,
@@ -91,8 +106,17 @@ impl Oracle {
                 last_by_autoscaler = Some((began, drain.until));
             }
             if drain.until >= horizon {
-                let deadlines = budget.rules.deadline.into_iter().chain(drain.deadline);
-                passed.extend(deadlines.filter(|deadline| began.max(first_refusal) + deadline <= now));
+                let since = began.max(first_refusal);
+                passed.extend(drain.deadline.filter(|deadline| since + deadline <= now));
+                // A budget's clock runs only while that budget is open.
+                for rules in self.believed(budget, case).chain(self.imposed(budget, case)) {
+                    let is_open = !rules.is_closed(case.knowledge.arrived) || !rules.is_closed(now);
+                    passed.extend(
+                        rules
+                            .deadline
+                            .filter(|deadline| is_open && rules.open_between(since, now) >= *deadline),
+                    );
+                }
             }
         }
         passed.into_iter().min()

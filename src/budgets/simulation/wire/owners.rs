@@ -88,6 +88,9 @@ impl Link {
             },
             "status": {"selector": format!("app={}", app_name(index))},
         });
+        if matches!(*kind, "Deployment" | "StatefulSet") {
+            object["metadata"]["annotations"] = super::budgets::workload_annotations(app.annotations);
+        }
         if *kind == "Deployment" {
             object["spec"]["strategy"] =
                 json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": app.max_surge}});

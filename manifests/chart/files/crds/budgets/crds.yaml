@@ -1045,6 +1045,10 @@ spec:
           spec:
             description: Which workloads get a budget, and what it looks like.
             properties:
+              binding:
+                description: "Teams can add to this policy, and cannot shed it: its budgets stay beside theirs, and its deadline passes theirs."
+                nullable: true
+                type: boolean
               groupByLabel:
                 description: >-
                   Makes one budget for each value of this pod label, instead of one for each
@@ -1153,8 +1157,8 @@ spec:
                         additionalProperties:
                           type: string
                         description: |-
-                          The budgets' levee.dev/ settings. Here levee.dev/rollouts is free and levee.dev/when-down is
-                          admit, unless they are set.
+                          The budgets' levee.dev/ settings. Here levee.dev/rollouts is careful, and levee.dev/when-down and
+                          levee.dev/forced-drains are admit, unless they are set.
                         nullable: true
                         type: object
                     type: object

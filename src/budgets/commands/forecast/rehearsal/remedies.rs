@@ -7,13 +7,14 @@ use crate::{
     budgets::{
         api::surge::{Detached, SurgeState, TEMPLATE_HASH},
         checks::{
+            closed::Closed,
             deadline::Deadline,
             refusal::Refusal,
             surge::{self, Surge},
         },
         index::pod::Pod,
     },
-    runtime::selector::Labels,
+    runtime::{selector::Labels, time::between},
 };
 
 impl Rehearsal<'_> {
@@ -69,17 +70,31 @@ impl Rehearsal<'_> {
         }
     }
 
+    /// Puts the clock forward to the next opening that a held pod waits for, unless its deadline comes first.
+    pub(super) fn wait_for_an_opening(&mut self) -> bool {
+        let (now, mut openings) = (self.cluster.now.wall, Vec::new());
+        for (pod, refusals) in self.held.iter().filter(|(pod, _)| !self.awaited_openings.contains(&pod.name))
+        {
+            let opening = refusals.iter().filter_map(|refusal| refusal.cause::<Closed>()?.opening).max();
+            if let Some(opening) =
+                opening.filter(|at| deadline_of(refusals).is_none_or(|left| between(now, *at) < left))
+            {
+                openings.push((opening, pod.name.clone()));
+            }
+        }
+        let Some(first) = openings.iter().map(|(opening, _)| *opening).min() else { return false };
+        self.awaited_openings.extend(openings.into_iter().filter(|(at, _)| *at == first).map(|(_, pod)| pod));
+        self.cluster.to_mut().now.wall = first;
+        true
+    }
+
     /// Lets one pod go beyond the limit, now that nothing else moves.
     pub(super) fn pass_a_deadline(&mut self, scheduler: Option<&mut Scheduler<'_>>) {
-        let longest = |refusals: &[Refusal]| {
-            let left = refusals.iter().map(|refusal| match refusal.relief.deadline? {
-                Deadline::Running { left, .. } => Some(left),
-                Deadline::Powerless | Deadline::Unreadable => None,
-            });
-            left.collect::<Option<Vec<_>>>()?.into_iter().max()
-        };
-        let first =
-            self.held.iter().enumerate().find_map(|(place, (_, refusals))| Some((place, longest(refusals)?)));
+        let first = self
+            .held
+            .iter()
+            .enumerate()
+            .find_map(|(place, (_, refusals))| Some((place, deadline_of(refusals)?)));
         let Some((place, left)) = first else { return };
         let (pod, refusals) = self.held.remove(place);
         let mut prediction = Fate::Waits.because(format!(
@@ -92,4 +107,13 @@ impl Rehearsal<'_> {
             .push(format!("a deadline lets it go beyond the limit of {}", prediction.by.join(" and ")));
         self.let_go(pod, prediction, scheduler);
     }
+}
+
+/// How long it is until deadlines have ended all of these refusals. `None` if they never do.
+fn deadline_of(refusals: &[Refusal]) -> Option<Duration> {
+    let left = refusals.iter().map(|refusal| match refusal.relief.deadline? {
+        Deadline::Running { left, .. } => Some(left),
+        Deadline::Powerless | Deadline::Unreadable => None,
+    });
+    left.collect::<Option<Vec<_>>>()?.into_iter().max()
 }

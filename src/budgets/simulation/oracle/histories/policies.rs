@@ -14,6 +14,7 @@ fn under_a_policy(namespace: Namespace) -> Cluster {
         generation: 1,
         only_production: false,
         only_app: None,
+        binding: false,
         template,
         status: None,
     };
