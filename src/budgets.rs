@@ -2,7 +2,7 @@
 //! keeps each one's status true.
 //!
 //! Each module imports only from those before it: [`api`], [`index`], [`count`], [`checks`],
-//! [`replica`], [`remedies`], [`policies`], [`machines`], [`driver`], [`admission`] and [`commands`].
+//! [`replica`], [`remedies`], [`policies`], [`keep`], [`machines`], [`driver`], [`admission`] and [`commands`].
 //! Those before [`driver`] do no I/O. `tests/layers.rs` holds them to that.
 
 mod admission;
@@ -12,6 +12,7 @@ pub mod commands;
 mod count;
 mod driver;
 mod index;
+mod keep;
 mod machines;
 mod policies;
 mod remedies;
@@ -55,6 +56,17 @@ const INVOLUNTARY_USERS: [&str; 7] = [
     "system:serviceaccount:kube-system:node-controller",
     "system:serviceaccount:kube-system:device-taint-eviction-controller",
     "system:serviceaccount:kube-system:job-controller",
+];
+
+/// The usual accounts of the HPA, KEDA, Knative Serving, kube-green, Flagger and Argo Rollouts.
+const SCALERS: [&str; 7] = [
+    "horizontal-pod-autoscaler",
+    "keda-operator",
+    "controller",
+    "kube-green",
+    "kube-green-controller-manager",
+    "flagger",
+    "argo-rollouts",
 ];
 
 /// The usual accounts of Karpenter and cluster-autoscaler, and those that end a stuck upgrade of EKS or OpenShift.
@@ -117,6 +129,11 @@ pub struct Settings {
     #[arg(default_values = AUTOSCALERS)]
     autoscaler_users: Vec<String>,
 
+    /// Service accounts, in any namespace, that scale workloads to zero on purpose, separated by commas
+    #[arg(long, env = "LEVEE_SCALER_ACCOUNTS", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(default_values = SCALERS)]
+    scaler_accounts: Vec<String>,
+
     /// Let written budgets in kube-system refuse requests while levee is down
     #[arg(long, env = "LEVEE_GUARD_KUBE_SYSTEM")]
     guard_kube_system: bool,
@@ -178,6 +195,7 @@ impl Settings {
             groups: names(&[&self.exempt_groups, &self.extra_exempt_groups]),
             namespaces: ["kube-node-lease".to_owned(), own_namespace.to_owned()].into(),
             never_closed,
+            scalers: names(&[&self.scaler_accounts]),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use syn::{Attribute, Item, ItemMod, UseTree, visit::Visit};
 
 /// Each folder of `budgets` imports only from those before it.
-const BUDGET_LAYERS: [&str; 12] = [
+const BUDGET_LAYERS: [&str; 13] = [
     "safeguard",
     "api",
     "index",
@@ -15,6 +15,7 @@ const BUDGET_LAYERS: [&str; 12] = [
     "replica",
     "remedies",
     "policies",
+    "keep",
     "machines",
     "driver",
     "admission",

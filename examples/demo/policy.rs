@@ -40,8 +40,17 @@ pub async fn scenes(sandbox: &Sandbox) -> Result<()> {
     ready(sandbox, [3, 2]).await?;
     run(sandbox, "kubectl get deployments,statefulsets -n shop").await?;
 
+    heading("Once a workload has run for keepAfter, here at once, no slip removes it");
+    run(sandbox, r#"kubectl patch budgetpolicy default --type merge -p {"spec":{"keepAfter":"0s"}}"#).await?;
+    let rehearsal = ["delete", "namespace", NAMESPACE, "--dry-run=server"];
+    until("the shop to be kept", async || Ok(sandbox.kubectl_ok(rehearsal).await.is_err())).await?;
+    for slip in ["kubectl delete namespace shop", "kubectl scale -n shop deployment/cart --replicas=0"] {
+        ensure!(!show(sandbox, slip).await?, "`{slip}` was admitted");
+    }
+
     // The scenes that follow write their own budgets, and drain nodes.
     kubelet.release_starts(NAMESPACE);
+    sandbox.kubectl_ok(["annotate", "namespace", NAMESPACE, "levee.dev/keep=false"]).await?;
     sandbox.kubectl_ok(["delete", "budgetpolicy", "default"]).await?;
     sandbox.kubectl_ok(["delete", "-n", NAMESPACE, "deployments,statefulsets,pdb", "--all"]).await?;
     let left = ["get", "-n", NAMESPACE, "pods,pub", "-o=name"];

@@ -23,6 +23,8 @@ policy:
   mode: audit
   # Teams can add to a binding policy, and cannot shed it.
   binding: false
+  # A workload of this age, such as 24h, cannot be removed by a slip. The policy then outlives the release.
+  keepAfter: ""
   # A number, or a percentage of each workload's replicas.
   maxUnavailable: 25%
   # Any other setting of a budget, by its name without levee.dev/, such as `deadline: 30m`.

@@ -1,11 +1,12 @@
-//! The webhooks: one guards pods, one checks budgets and one policies, and one leaves a trace when
-//! glass is broken. Each turns a review into an input of the machines, and their answer into a
+//! The webhooks: one guards pods, one checks budgets and one policies, one stops slips, and one leaves a
+//! trace when glass is broken. Each turns a review into an input of the machines, and their answer into a
 //! response. Nothing here reads or writes the cluster.
 
 mod budgets;
 mod hooks;
 mod pods;
 mod policies;
+mod slips;
 mod traces;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -20,7 +21,11 @@ const GUARDED_POD_PATH: &str = "/validate/guarded-pods";
 const POD_PATH: &str = "/validate/pods";
 const BUDGET_PATH: &str = "/validate/budgets";
 const POLICY_PATH: &str = "/validate/policies";
+const SLIP_PATH: &str = "/validate/slips";
 const TRACE_PATH: &str = "/validate/traces";
+
+/// The names of service accounts begin like this.
+const ACCOUNTS: &str = "system:serviceaccount:";
 
 /// Who and what is never held back.
 pub struct Exemptions {
@@ -29,6 +34,8 @@ pub struct Exemptions {
     pub namespaces: BTreeSet<String>,
     /// The namespaces in which nothing is held back while levee is down.
     pub never_closed: BTreeSet<String>,
+    /// The service accounts, in any namespace, that may remove a workload which is kept.
+    pub scalers: Vec<String>,
 }
 
 impl Exemptions {
@@ -36,6 +43,11 @@ impl Exemptions {
         self.namespaces.contains(namespace)
             || self.users.contains(&caller.username)
             || caller.groups.iter().any(|group| self.groups.contains(group))
+    }
+
+    fn is_scaler(&self, caller: &Caller) -> bool {
+        let account = caller.username.strip_prefix(ACCOUNTS).and_then(|account| account.rsplit_once(':'));
+        account.is_some_and(|(_, name)| self.scalers.iter().any(|scaler| scaler == name))
     }
 }
 
@@ -55,6 +67,8 @@ pub fn register(driver: Arc<Driver>, exemptions: Exemptions, name_bytes: usize, 
     webhooks.route(BUDGET_PATH, move |review| budgets::review(shared.clone(), review));
     let shared = admission.clone();
     webhooks.route(TRACE_PATH, move |review| std::future::ready(traces::review(&shared, &review)));
+    let shared = admission.clone();
+    webhooks.route(SLIP_PATH, move |review| slips::review(shared.clone(), review));
     webhooks.route(POLICY_PATH, |review| std::future::ready(policies::review(&review)));
     keep_entries(driver, webhooks, move |announcement| {
         hooks::all(announcement, &admission.exemptions, name_bytes)

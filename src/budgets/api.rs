@@ -4,6 +4,7 @@ mod budget;
 mod digest;
 pub mod gate;
 pub mod generated;
+pub mod keep;
 pub mod marks;
 mod operation;
 mod owner;

@@ -4,6 +4,7 @@
 mod calls;
 mod entries;
 mod gate;
+mod keep;
 pub mod live;
 mod metrics;
 mod policies;
@@ -33,8 +34,10 @@ use self::{
 pub use self::{entries::keep_entries, reports::BrokenGlass};
 use super::{
     api::BUDGETS,
+    api::Owner,
     checks::refusal::Refusal,
     count::view::Now,
+    keep::io::{Ruling, Slip},
     machines::{Effect, Input, Machines},
     replica::{
         Config,
@@ -73,6 +76,7 @@ struct State {
 enum Waiting {
     Answer(oneshot::Sender<Answer>),
     Warnings(oneshot::Sender<Vec<String>>),
+    Ruling(oneshot::Sender<Ruling>),
 }
 
 impl Driver {
@@ -129,6 +133,20 @@ impl Driver {
     /// Gets the warnings for the review of a budget that `input` makes of a request's ID.
     pub async fn warnings(self: &Arc<Self>, input: impl FnOnce(RequestId) -> Input) -> Vec<String> {
         self.ask(Waiting::Warnings, input).await.unwrap_or_default()
+    }
+
+    /// Gets the ruling on a request that could remove an application, and reports it unless it is a dry run.
+    pub async fn review_slip(self: &Arc<Self>, slip: Slip, dry_run: bool) -> Ruling {
+        let ruling = self.ask(Waiting::Ruling, |id| Input::ReviewSlip(id, Box::new(slip))).await;
+        if let (Some(Ruling::Loses(loss)), false) = (&ruling, dry_run) {
+            self.reporter.loss(loss);
+        }
+        ruling.unwrap_or_else(|| Ruling::Unchecked("it has failed".to_owned()))
+    }
+
+    /// `namespace` is empty for an object that has none.
+    pub fn report_lifted(&self, object: &Owner, namespace: &str, caller: &str) {
+        self.reporter.lifted(object, namespace, caller);
     }
 
     pub fn report_broken_glass(&self, broken: &BrokenGlass<'_>) {
@@ -199,6 +217,11 @@ impl Driver {
                 Effect::Warnings(id, warnings) => {
                     if let Some(Waiting::Warnings(caller)) = state.waiting.remove(&id) {
                         _ = caller.send(warnings);
+                    }
+                }
+                Effect::Ruling(id, ruling) => {
+                    if let Some(Waiting::Ruling(caller)) = state.waiting.remove(&id) {
+                        _ = caller.send(ruling);
                     }
                 }
                 Effect::Timer(time) => _ = self.timer.send_replace(self.started.checked_add(time)),

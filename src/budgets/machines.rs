@@ -1,5 +1,5 @@
-//! The three machines as one: verdicts ([`replica`]), waits ([`remedies`]) and budgets that should
-//! exist ([`policies`]). This file passes on what they tell each other, and decides nothing.
+//! The machines as one: verdicts ([`replica`]), waits ([`remedies`]), budgets that should exist ([`policies`])
+//! and slips ([`keep`]). This file passes on what they tell each other, and decides nothing.
 //!
 //! The binary runs [`Machines::step`] under tokio, and the simulation runs it against a model.
 
@@ -11,6 +11,10 @@ use std::{
 use super::{
     api::{Owner, policy::POLICIES},
     count::view::Now,
+    keep::{
+        self, Keeper,
+        io::{Ruling, Slip},
+    },
     policies::{self, Policies, StoredPolicy, io::BudgetChange},
     remedies::{self, Remedies},
     replica::{
@@ -37,6 +41,8 @@ pub enum Input {
     ReviewBudget(RequestId, Box<BudgetReview>),
     /// An edit or a deletion of a budget, which gets [`Effect::Warnings`] once it may happen.
     ReviewChange(RequestId, Box<BudgetChange>),
+    /// A request that could remove an application, which gets an [`Effect::Ruling`].
+    ReviewSlip(RequestId, Box<Slip>),
     /// The caller has hung up, and will not hear the answer.
     Abandoned(RequestId),
     Reply(CallId, Reply),
@@ -51,6 +57,7 @@ pub enum Effect {
     Call(CallId, Call),
     Answer(RequestId, Answer),
     Warnings(RequestId, Vec<String>),
+    Ruling(RequestId, Ruling),
     /// Send [`Input::Timer`] at this time, in place of any earlier request. It may have passed.
     Timer(Duration),
     /// Reviews can be answered from now on.
@@ -65,12 +72,14 @@ pub enum Call {
     /// With the namespace that it is made in.
     Remedy(String, remedies::io::Call),
     Policy(policies::io::Call),
+    Keep(keep::io::Call),
 }
 
 pub enum Reply {
     Replica(replica::io::Reply),
     Remedy(remedies::io::Reply),
     Policy(policies::io::Reply),
+    Keep(keep::io::Reply),
 }
 
 /// Something for the log, the metrics or an Event.
@@ -87,6 +96,7 @@ pub struct Machines {
     replica: Replica,
     remedies: Remedies,
     policies: Policies,
+    keeper: Keeper,
     /// The dry runs that the remedies have asked for, each with its namespace and its pod.
     rehearsals: BTreeMap<RequestId, (String, Owner)>,
     /// Rehearsals count down from the highest ID, so that none has the ID of a caller's review.
@@ -102,6 +112,7 @@ impl Machines {
     /// levee does not guard the `skipped` namespaces.
     pub fn new(config: Config, skipped: BTreeSet<String>) -> Self {
         Self {
+            keeper: Keeper::new(skipped.clone()),
             policies: Policies::new(&config, skipped),
             replica: Replica::new(config),
             remedies: Remedies::new(),
@@ -128,7 +139,12 @@ impl Machines {
                 self.effects.push(Effect::Watch(POLICIES));
             }
             Input::Watch(kind, event) => self.step_replica(ToReplica::Watch(kind, event)),
-            Input::WatchPolicies(event) => self.step_policies(ToPolicies::Watch(event)),
+            Input::WatchPolicies(event) => {
+                self.step_policies(ToPolicies::Watch(event));
+                if let Some(keeps) = self.policies.any_keeps() {
+                    self.step_replica(ToReplica::Keeps(keeps));
+                }
+            }
             Input::Leader(leads) => {
                 self.step_replica(ToReplica::Leader(leads));
                 self.step_policies(ToPolicies::Leader(leads));
@@ -141,7 +157,9 @@ impl Machines {
                 self.step_replica(ToReplica::ReviewBudget(id, review));
             }
             Input::ReviewChange(id, change) => self.step_policies(ToPolicies::Review(id, change)),
+            Input::ReviewSlip(id, slip) => self.step_keeper(keep::io::Input::Review(id, slip)),
             Input::Abandoned(id) => {
+                self.step_keeper(keep::io::Input::Abandoned(id));
                 self.step_replica(ToReplica::Abandoned(id));
                 self.step_policies(ToPolicies::Abandoned(id));
             }
@@ -150,6 +168,7 @@ impl Machines {
                 self.step_remedies(remedies::io::Input::Reply(id, reply))
             }
             Input::Reply(id, Reply::Policy(reply)) => self.step_policies(ToPolicies::Reply(id, reply)),
+            Input::Reply(id, Reply::Keep(reply)) => self.step_keeper(keep::io::Input::Reply(id, reply)),
             Input::Timer => self.on_timer(),
         }
         self.arm_timer();
@@ -216,6 +235,9 @@ impl Machines {
                     self.step_remedies(remedies::io::Input::ObjectChanged(namespace.clone()));
                     self.step_policies(policies::io::Input::Changed(namespace));
                 }
+                Asked::Unserved(namespace, owner) => {
+                    self.step_keeper(keep::io::Input::Unserved(namespace, owner))
+                }
                 Asked::NodeChanged => self.step_remedies(remedies::io::Input::NodeChanged),
                 Asked::OwnerRead(namespace, owner, lookup) => {
                     self.step_policies(policies::io::Input::OwnerRead(namespace, owner, lookup));
@@ -251,6 +273,14 @@ impl Machines {
                     self.step_replica(replica::io::Input::Review(id, Box::new(review)));
                 }
             }
+        }
+    }
+
+    fn step_keeper(&mut self, input: keep::io::Input) {
+        match self.keeper.step(input, &self.replica, self.policies.all(), self.now) {
+            Some(keep::io::Effect::Call(id, call)) => self.effects.push(Effect::Call(id, Call::Keep(call))),
+            Some(keep::io::Effect::Answer(id, ruling)) => self.effects.push(Effect::Ruling(id, ruling)),
+            None => {}
         }
     }
 

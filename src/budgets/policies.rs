@@ -89,6 +89,15 @@ impl Policies {
         self.outbox.timers.due()
     }
 
+    pub fn all(&self) -> &[Policy] {
+        self.stored.policies()
+    }
+
+    /// Whether any policy has `keepAfter`. `None` while they are being listed.
+    pub fn any_keeps(&self) -> Option<bool> {
+        self.stored.any_keeps()
+    }
+
     /// The warning for somebody who writes a budget that a policy's gives way to.
     pub fn warning_about(&self, review: &BudgetReview, replica: &Replica) -> Option<String> {
         if self.skipped.contains(&review.namespace) {

@@ -125,13 +125,14 @@ impl Replica {
         match input {
             Input::Start => {
                 cache.watches.start(BUDGETS, out);
-                routing.look_for_kruise(out);
+                routing.start(out);
             }
             Input::Watch(kind, event) => cache.on_watch(kind, event, out),
             Input::Leader(leader) => {
                 cache.watches.leader = leader;
                 cache.recount_everything(out);
             }
+            Input::Keeps(keeps) => routing.on_keeps(Some(keeps), cache, out),
             Input::Routed(serial) => routing.on_stored(serial, out),
             Input::MayWritePods(namespace, may) => cache.set_may_write_pods(&namespace, may, out),
             Input::Review(id, review) => requests.on_review(id, *review, cache, out),
@@ -194,6 +195,7 @@ impl Replica {
             Timer::Lookups(namespace) => lookups.poll(&namespace, cache, out),
             Timer::RoutesLoaded => routing.on_loaded(out),
             Timer::RoutesStale => routing.check_freshness(cache, out),
+            Timer::Policies => routing.on_keeps(None, cache, out),
             Timer::Kruise => routing.look_for_kruise(out),
             // Every step ends by starting the calls that have a place.
             Timer::Place => {}

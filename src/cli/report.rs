@@ -100,6 +100,9 @@ fn title(check: Check) -> &'static str {
         Check::SingleReplica => "single replicas, for which a drain is an outage",
         Check::CoversNothing => "budgets and PodDisruptionBudgets that cover nothing",
         Check::Closed => "budgets whose window or freeze holds evictions now",
+        Check::SlipAudited => "removals of running applications that audit mode has let pass",
+        Check::SlipRefused => "removals of running applications that were refused",
+        Check::NotKept => "objects that a slip can remove",
         Check::Refused => "requests that were refused",
         Check::BudgetsOverlap => "budgets that overlap",
     }

@@ -30,6 +30,8 @@ pub struct Kind {
 
 pub const CONFIG_MAPS: Kind = Kind::core("ConfigMap", "configmaps");
 pub const NAMESPACES: Kind = Kind::core("Namespace", "namespaces");
+pub const SERVICES: Kind = Kind { kind: "Service", plural: "services", ..PODS };
+pub const CLAIMS: Kind = Kind { kind: "PersistentVolumeClaim", plural: "persistentvolumeclaims", ..PODS };
 pub const ACCESS_REVIEWS: Kind = Kind {
     group: "authorization.k8s.io",
     versions: &["v1"],
@@ -210,9 +212,24 @@ impl Objects {
     pub async fn each<T: DeserializeOwned>(
         &self,
         labels: &str,
+        visit: impl FnMut(T),
+    ) -> Result<(), ApiError> {
+        self.each_of(ListParams::default().labels(labels), visit).await
+    }
+
+    /// Like [`Self::list`], with a selector for fields.
+    pub async fn list_by_fields<T: DeserializeOwned>(&self, fields: &str) -> Result<Vec<T>, ApiError> {
+        let mut all = Vec::new();
+        self.each_of(ListParams::default().fields(fields), |object| all.push(object)).await?;
+        Ok(all)
+    }
+
+    async fn each_of<T: DeserializeOwned>(
+        &self,
+        params: ListParams,
         mut visit: impl FnMut(T),
     ) -> Result<(), ApiError> {
-        let mut params = ListParams::default().limit(PAGE_SIZE).labels(labels);
+        let mut params = params.limit(PAGE_SIZE);
         loop {
             let page: Page<T> = self.call(self.request.list(&params)).await?;
             page.items.into_iter().flatten().for_each(&mut visit);

@@ -15,7 +15,7 @@ use tracing::warn;
 
 use super::{discovery::Kind, metrics::Metrics, permissions::Permission, supervisor::Supervisor, text::clip};
 
-const EVENTS: Kind = Kind { group: "events.k8s.io", versions: &["v1"], kind: "Event", plural: "events" };
+pub const EVENTS: Kind = Kind { group: "events.k8s.io", versions: &["v1"], kind: "Event", plural: "events" };
 
 /// Events that may wait to be written. Beyond this they are dropped, and counted.
 const BACKLOG: usize = 2048;

@@ -23,6 +23,8 @@ pub struct Review {
     pub uid: String,
     pub kind: GroupVersionKind,
     #[serde(default)]
+    pub resource: GroupVersionResource,
+    #[serde(default)]
     pub sub_resource: String,
     /// Empty for each object of a collection delete.
     #[serde(default)]
@@ -36,6 +38,7 @@ pub struct Review {
     pub dry_run: bool,
     object: Option<Box<RawValue>>,
     old_object: Option<Box<RawValue>>,
+    options: Option<Box<RawValue>>,
     /// When to answer at the latest, shortly before the API server gives up.
     #[serde(skip, default = "Instant::now")]
     pub deadline: Instant,
@@ -47,6 +50,12 @@ pub struct GroupVersionKind {
     pub group: String,
     pub version: String,
     pub kind: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct GroupVersionResource {
+    pub resource: String,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
@@ -104,6 +113,10 @@ impl Review {
 
     pub fn old_object<T: DeserializeOwned>(&self) -> Result<T, Malformed> {
         read("oldObject", self.old_object.as_deref())
+    }
+
+    pub fn options<T: DeserializeOwned>(&self) -> Result<T, Malformed> {
+        read("options", self.options.as_deref())
     }
 }
 

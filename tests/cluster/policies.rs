@@ -7,6 +7,7 @@ pub mod kruise;
 mod leaders;
 mod lifecycle;
 mod overrides;
+mod slips;
 mod windows;
 mod workloads;
 
@@ -24,7 +25,7 @@ use crate::{
     install::site::{MANIFESTS, Site},
 };
 
-pub async fn install() -> Site {
+async fn install() -> Site {
     let site = Site::start(Sandbox::builder()).await;
     site.kubectl("apply -k", &[MANIFESTS]).await;
     site.kubectl("wait --for=condition=Established crd --all", &[]).await;
@@ -69,7 +70,7 @@ async fn a_policy_harms_nobody_and_can_bind() {
 }
 
 /// A namespace, and the policy of the same name that selects it.
-pub struct Scene {
+struct Scene {
     space: Space,
     policy: String,
 }
@@ -84,14 +85,14 @@ impl std::ops::Deref for Scene {
 
 impl Scene {
     /// The policy enforces `maxUnavailable: 25%`, unless the merge patch `changes` to its spec says otherwise.
-    pub async fn new(site: &Site, name: &str, changes: Value) -> Self {
+    async fn new(site: &Site, name: &str, changes: Value) -> Self {
         let scene = Self { space: Space::new(&site.sandbox, name).await, policy: name.to_owned() };
         scene.sandbox.apply(&scene.manifest(changes).to_string()).await.unwrap();
         scene
     }
 
     /// The same namespace, for the user `tenant`, who has the role `edit` there.
-    pub async fn tenant(&self) -> Space {
+    async fn tenant(&self) -> Space {
         let bind = ["create", "rolebinding", "edit", "--clusterrole=edit", "--user=tenant", "-n", &self.name];
         self.sandbox.kubectl_ok(bind).await.unwrap();
         let tenant = Space { client: self.sandbox.client_as("tenant", &[]), ..self.space.clone() };
@@ -151,7 +152,7 @@ impl Scene {
         Api::all_with(self.client.clone(), &ApiResource::from_gvk_with_plural(&kind, "budgetpolicies"))
     }
 
-    pub async fn edit_policy(&self, spec: Value) {
+    async fn edit_policy(&self, spec: Value) {
         let patch = Patch::Merge(json!({"spec": spec}));
         self.policies().patch(&self.policy, &PatchParams::default(), &patch).await.unwrap();
     }
@@ -171,7 +172,7 @@ impl Scene {
     }
 
     /// Waits until the policy is Ready with `[covered, overridden, skipped, outranked]`.
-    pub async fn tallies(&self, expected: [u32; 4]) -> Value {
+    async fn tallies(&self, expected: [u32; 4]) -> Value {
         let fields = ["covered", "overridden", "skipped", "outranked"];
         let is_ready = |status: &Value| status["conditions"][0]["status"] == "True";
         self.policy_status(|status| {

@@ -43,7 +43,12 @@ spec:
         variables.resource == 'mutatingwebhookconfigurations'
         ? {'controlplane.cluster.x-k8s.io/kubeadmcontrolplanes': ['UPDATE']}
         : {'/pods': ['CREATE', 'UPDATE', 'DELETE'], '/pods/eviction': ['CREATE'], '/pods/resize': ['UPDATE'], '/pods/status': ['UPDATE'],
-        'apps/deployments': ['CREATE', 'UPDATE'], 'apps/statefulsets': ['CREATE', 'UPDATE'], 'apps/daemonsets': ['CREATE', 'UPDATE'],
+        'apps/deployments': ['CREATE', 'UPDATE', 'DELETE'], 'apps/statefulsets': ['CREATE', 'UPDATE', 'DELETE'],
+        'apps/deployments/scale': ['UPDATE'], 'apps/statefulsets/scale': ['UPDATE'],
+        'apps/daemonsets': ['CREATE', 'UPDATE'], 'apps/replicasets': ['DELETE'], 'networking.k8s.io/ingresses': ['DELETE'],
+        '/services': ['UPDATE', 'DELETE'], '/persistentvolumeclaims': ['UPDATE', 'DELETE'], '/namespaces': ['UPDATE', 'DELETE'],
+        'apiextensions.k8s.io/customresourcedefinitions': ['UPDATE', 'DELETE'], 'apps.kruise.io/clonesets': ['DELETE'],
+        'apps.kruise.io/statefulsets': ['DELETE'], 'apps.kruise.io/uniteddeployments': ['DELETE'],
         'policy.kruise.io/podunavailablebudgets': ['CREATE', 'UPDATE', 'DELETE'], 'levee.dev/budgetpolicies': ['CREATE', 'UPDATE']}
     # For a control plane, each of these holds the old part and the new.
     - {name: metadata, expression: "[variables.old.metadata, variables.new.metadata]"}

@@ -10,16 +10,29 @@ metadata:
   Helm cannot install an object together with its CRD. So the first time this is a hook, with the marks by which
   the next upgrade adopts it. It must not stay one: each run of a hook would delete the policy and its budgets.
   */}}
-  {{- if and .Values.crds (not (.Capabilities.APIVersions.Has "levee.dev/v1alpha1")) }}
+  {{- $isHook := and .Values.crds (not (.Capabilities.APIVersions.Has "levee.dev/v1alpha1")) }}
+  {{- if $isHook }}
   labels:
     app.kubernetes.io/managed-by: {{ .Release.Service }}
+  {{- end }}
+  {{- if or $isHook .Values.policy.keepAfter }}
   annotations:
+  {{- end }}
+  {{- if $isHook }}
     helm.sh/hook: post-install,post-upgrade
     helm.sh/hook-delete-policy: hook-failed
     meta.helm.sh/release-name: {{ quote .Release.Name }}
     meta.helm.sh/release-namespace: {{ quote .Release.Namespace }}
   {{- end }}
+  {{- if .Values.policy.keepAfter }}
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  {{- end }}
 spec:
+  {{- with .Values.policy.keepAfter }}
+  keepAfter: {{ quote . }}
+  {{- end }}
   {{- if .Values.policy.binding }}
   binding: true
   {{- end }}

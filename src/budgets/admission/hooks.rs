@@ -3,6 +3,7 @@
 //! is down.
 
 mod conditions;
+mod slips;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +11,6 @@ use k8s_openapi::{
     api::admissionregistration::v1::{RuleWithOperations, ValidatingWebhookConfiguration},
     apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
 };
-use tracing::warn;
 
 use super::{BUDGET_PATH, Exemptions, GUARDED_POD_PATH, POD_PATH, POLICY_PATH, TRACE_PATH};
 use crate::{
@@ -89,6 +89,8 @@ struct Listing {
     /// Every namespace that some entry has.
     named: Vec<String>,
     bytes: usize,
+    /// How many namespaces should fail closed, and do not fit.
+    left_open: usize,
 }
 
 impl Listing {
@@ -124,15 +126,9 @@ impl Listing {
         if routes.iter().all(|(name, route)| listing.add(name, route, limit)) {
             return (listing, true);
         }
-        let (mut listing, mut left_open) = (Self::default(), 0);
+        let mut listing = Self::default();
         for (name, route) in routes.iter().filter(|(_, route)| !route.closed.is_empty()) {
-            left_open += usize::from(!listing.add(name, route, limit));
-        }
-        if left_open > 0 {
-            warn!(
-                namespaces = left_open,
-                "too many namespaces for the webhook configuration: requests in some pass while levee is down"
-            );
+            listing.left_open += usize::from(!listing.add(name, route, limit));
         }
         (listing, false)
     }
@@ -141,13 +137,15 @@ impl Listing {
 /// Each request matches at most one entry that judges it. The two for all requests are always there.
 ///
 /// If the names of the namespaces take more than `name_bytes`, one entry that fails open gets the requests of
-/// every namespace that is not named, with or without budgets.
+/// every namespace that is not named, with or without budgets. The number is that of the namespaces which fail
+/// open only for that reason.
 pub fn all(
-    Announcement { routes, has_kruise, .. }: &Announcement,
+    Announcement { routes, has_kruise, keeps, .. }: &Announcement,
     exemptions: &Exemptions,
     name_bytes: usize,
-) -> Vec<Hook> {
-    let (Listing { mut entries, named, .. }, is_whole) = Listing::of(routes, exemptions, name_bytes);
+) -> (Vec<Hook>, usize) {
+    let (Listing { mut entries, named, left_open, .. }, is_whole) =
+        Listing::of(routes, exemptions, name_bytes);
     for is_open in [false, true] {
         entries.entry((Requests::All, is_open)).or_default();
     }
@@ -206,7 +204,8 @@ pub fn all(
         },
     ];
     judging.extend(others);
-    judging
+    judging.push(slips::hook(*keeps, exemptions));
+    (judging, left_open)
 }
 
 /// The namespaces that levee or the platform leaves out by name. `None` if the configuration is not levee's.
@@ -250,6 +249,7 @@ mod tests {
             groups: Vec::new(),
             namespaces: ["levee-system".to_owned()].into(),
             never_closed: ["kube-system".to_owned()].into(),
+            scalers: Vec::new(),
         };
         let name = |number: usize| format!("{number:063}");
         let all_operations = BTreeSet::from(Operation::ALL);
@@ -260,7 +260,9 @@ mod tests {
             };
             let mut routes: Routes = (0..count).map(|n| (name(n), route(n % closed_each == 0))).collect();
             routes.insert("kube-system".to_owned(), route(true));
-            let hooks = all(&Announcement { serial: 0, routes, has_kruise: false }, &exemptions, LIMIT);
+            let (hooks, left_open) =
+                all(&Announcement { serial: 0, routes, has_kruise: false, keeps: false }, &exemptions, LIMIT);
+            assert_eq!(left_open == 0, all_close);
             let bytes: usize =
                 hooks.iter().map(|hook| serde_json::to_string(&hook.namespaces).unwrap().len()).sum();
             assert!(bytes < LIMIT + 4096, "{bytes}");

@@ -73,7 +73,7 @@ impl Owner {
         ObjectReference {
             api_version: Some(self.name.api_version()),
             kind: Some(self.name.kind.to_string()),
-            namespace: Some(namespace.to_owned()),
+            namespace: (!namespace.is_empty()).then(|| namespace.to_owned()),
             name: Some(self.name.name.to_string()),
             uid: Some(self.uid.to_string()),
             ..ObjectReference::default()

@@ -53,6 +53,9 @@ pub struct PolicySpec {
     pub group_by_label: Option<String>,
     /// Teams can add to this policy, and cannot shed it: its budgets stay beside theirs, and its deadline passes theirs.
     pub binding: Option<bool>,
+    /// A Deployment or a StatefulSet of this age, such as 24h, cannot be deleted or scaled to zero by a slip while it runs. Nor
+    /// can its Services, its claims and its namespace. The annotation levee.dev/keep=false lets it go.
+    pub keep_after: Option<String>,
     pub template: Template,
 }
 

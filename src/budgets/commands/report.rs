@@ -7,6 +7,7 @@ mod budgets;
 mod pdbs;
 mod policies;
 mod refusals;
+mod slips;
 mod workloads;
 
 use std::cmp::Reverse;
@@ -21,7 +22,7 @@ use super::{
     snapshot::Cluster,
     survey::Survey,
 };
-use crate::budgets::api::RefusalTally;
+use crate::budgets::{api::RefusalTally, policies::Policy};
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -89,9 +90,11 @@ pub enum Check {
     PdbUncountable,
     PdbNeverAllows,
     WouldRefuse,
+    SlipAudited,
     BudgetSpent,
     Unchecked,
     FailsOpen,
+    SlipRefused,
     GuardedLess,
     AnnotationIgnored,
     NoProtect,
@@ -100,6 +103,7 @@ pub enum Check {
     CoversNothing,
     Closed,
     Refused,
+    NotKept,
     BudgetsOverlap,
 }
 
@@ -134,7 +138,11 @@ impl Finding {
             Check::LeveeAbsent | Check::NotRouted | Check::BudgetUncountable | Check::BudgetNeverAllows => {
                 Verdict::Unsafe
             }
-            Check::WouldRefuse | Check::BudgetSpent | Check::Unchecked | Check::FailsOpen => Verdict::Review,
+            Check::WouldRefuse
+            | Check::SlipAudited
+            | Check::BudgetSpent
+            | Check::Unchecked
+            | Check::FailsOpen => Verdict::Review,
             _ => Verdict::Safe,
         }
     }
@@ -159,6 +167,10 @@ pub async fn read(client: &Client, namespace: &str, warnings: &mut Warnings) -> 
         findings.extend(workloads::findings(snapshot, cluster, &mut totals));
     }
     findings.extend(absence(cluster, &totals));
+    let levee = cluster.levee;
+    if all_policies.iter().any(Policy::keeps) {
+        findings.extend(slips::read(client, namespace, warnings).await?);
+    }
     findings.sort_by_key(|finding| {
         (finding.severity, finding.check, Reverse(finding.requests.as_ref().map(|tally| tally.count)))
     });
@@ -166,7 +178,7 @@ pub async fn read(client: &Client, namespace: &str, warnings: &mut Warnings) -> 
         0 => Verdict::NoBudgets,
         _ => findings.iter().map(Finding::verdict).max().unwrap_or(Verdict::Safe),
     };
-    Ok(Report { verdict, levee: cluster.levee, totals, findings })
+    Ok(Report { verdict, levee, totals, findings })
 }
 
 fn absence(cluster: &Cluster, totals: &Totals) -> Option<Finding> {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use tracing::{debug, warn};
 
-use super::{gate, live::Live, metrics::BudgetMetrics, policies, remedies};
+use super::{gate, keep, live::Live, metrics::BudgetMetrics, policies, remedies};
 use crate::{
     budgets::{
         api::{BUDGETS, Metadata, PodUnavailableBudget, Status, StatusUpdate},
@@ -42,6 +42,9 @@ impl Api {
             machines::Call::Replica(call) => machines::Reply::Replica(self.for_replica(call).await),
             machines::Call::Remedy(namespace, call) => {
                 machines::Reply::Remedy(Box::pin(remedies::call(&self.client, &namespace, call)).await)
+            }
+            machines::Call::Keep(call) => {
+                machines::Reply::Keep(Box::pin(keep::call(&self.client, call)).await)
             }
             machines::Call::Policy(call) => {
                 let budget_api = *self.budget_api.lock();

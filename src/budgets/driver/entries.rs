@@ -5,6 +5,7 @@ use std::{collections::VecDeque, sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tracing::warn;
 
 use super::Driver;
 use crate::{
@@ -21,11 +22,12 @@ const REMEMBERED: usize = 256;
 /// The numbers of announcements, each with a time by which its entries had been published.
 type Publications = Mutex<VecDeque<(Instant, u64)>>;
 
-/// `entries_for` gives the entries that an announcement calls for.
+/// `entries_for` gives the entries that an announcement calls for, and the number of namespaces that they leave to fail
+/// open for want of room.
 pub fn keep_entries(
     driver: Arc<Driver>,
     webhooks: &mut Webhooks,
-    entries_for: impl Fn(&Announcement) -> Vec<Hook> + Send + Sync + 'static,
+    entries_for: impl Fn(&Announcement) -> (Vec<Hook>, usize) + Send + Sync + 'static,
 ) {
     let (entries, published) = watch::channel(None);
     let registered = webhooks.register(Stage::Validating, published);
@@ -41,7 +43,7 @@ pub fn keep_entries(
 async fn publish(
     driver: &Driver,
     entries: &watch::Sender<Option<Vec<Hook>>>,
-    entries_for: impl Fn(&Announcement) -> Vec<Hook>,
+    entries_for: impl Fn(&Announcement) -> (Vec<Hook>, usize),
     publications: &Publications,
 ) {
     let mut announcements = driver.routes.subscribe();
@@ -51,7 +53,13 @@ async fn publish(
             entries.send_replace(None);
             continue;
         };
-        let hooks = entries_for(&announcement);
+        let (hooks, left_open) = entries_for(&announcement);
+        if left_open > 0 {
+            warn!(
+                namespaces = left_open,
+                "too many namespaces for the webhook configuration: requests in some pass while levee is down"
+            );
+        }
         // The time is taken while no reader can look, so a read that begins later sees these hooks.
         entries.send_modify(|entries| {
             *entries = Some(hooks);

@@ -54,6 +54,7 @@ pub struct BudgetMetrics {
     writes: Family<Fixed<1>, Counter>,
     remedies: Family<Fixed<2>, Counter>,
     broken_glass: Family<Fixed<1>, Counter>,
+    slips: Family<Fixed<1>, Counter>,
     refusals: Family<[(&'static str, String); 3], Counter>,
     /// The budgets that have a series in `refusals`.
     refusing: Mutex<BTreeSet<Key>>,
@@ -78,8 +79,11 @@ impl BudgetMetrics {
             verdicts: metrics.add("budget_verdicts", "Answers to pod disruptions"),
             writes: metrics.add("budget_writes", "Writes of a budget's status, by result"),
             remedies: metrics.add("budget_remedies", "Writes that record or end a wait, by result"),
-            broken_glass: metrics
-                .add("budget_glass_broken", "Pods annotated no-protect, and budgets deleted"),
+            broken_glass: metrics.add(
+                "budget_glass_broken",
+                "Pods annotated no-protect, budgets deleted, and objects no longer kept",
+            ),
+            slips: metrics.add("slips", "Requests that would have removed a running application"),
             refusals: metrics
                 .add("budget_refusals", "Requests that a budget refused, or would have in audit mode"),
             refusing: Mutex::default(),
@@ -113,6 +117,10 @@ impl BudgetMetrics {
 
     pub fn count_broken_glass(&self, how: &'static str) {
         self.broken_glass.get_or_create(&[("how", how)]).inc();
+    }
+
+    pub fn count_slip(&self, verdict: &'static str) {
+        self.slips.get_or_create(&[("verdict", verdict)]).inc();
     }
 
     pub fn count_refusal(&self, budget: Key, verdict: &str) {

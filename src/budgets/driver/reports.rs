@@ -8,9 +8,13 @@ use tracing::{debug, info, warn};
 use super::metrics::BudgetMetrics;
 use crate::{
     budgets::{
-        api::{BUDGETS, Operation, Owner},
+        api::{BUDGETS, Operation, Owner, keep},
         checks::refusal::Refusal,
         index::pod::NO_PROTECT,
+        keep::{
+            Loss,
+            io::{Act, Slip},
+        },
         machines::Report,
         policies::{self, Complaint},
         remedies,
@@ -223,6 +227,24 @@ impl Reporter {
             }
         };
         self.context.metrics.count_reconcile(lane, label);
+    }
+
+    /// Helm 3 reports success though a delete has been refused, so each refusal leaves an Event.
+    pub fn loss(&self, loss: &Loss) {
+        let Slip { namespace, object, caller, act, .. } = &loss.slip;
+        let (verdict, reason) =
+            if loss.audit { ("audited", keep::AUDITED) } else { ("refused", keep::REFUSED) };
+        warn!(namespace, object = %object.name, caller = &**caller, why = loss.to_string(), "{verdict} a slip");
+        self.metrics.count_slip(verdict);
+        let about = object.reference(if *act == Act::DeleteNamespace { "" } else { namespace });
+        self.context.events.warning(about, reason, &format!("asked by {caller}: {loss}"));
+    }
+
+    pub fn lifted(&self, object: &Owner, namespace: &str, caller: &str) {
+        warn!(namespace, object = %object.name, caller, "an object is no longer kept");
+        self.metrics.count_broken_glass("keep_lifted");
+        let note = format!("{caller} changed {}, so that this may be deleted", keep::KEEP);
+        self.context.events.warning(object.reference(namespace), "KeepLifted", &note);
     }
 
     pub fn broken_glass(&self, BrokenGlass { object, namespace, caller }: &BrokenGlass<'_>) {

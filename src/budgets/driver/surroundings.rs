@@ -7,13 +7,10 @@ use crate::{
     budgets::remedies::obstacles::{Surroundings, claim_names},
     runtime::{
         client::ApiError,
-        discovery::{Kind, PODS},
+        discovery::{CLAIMS, Kind, PODS, SERVICES},
     },
 };
 
-const CLAIMS: Kind =
-    Kind { group: "", versions: &["v1"], kind: "PersistentVolumeClaim", plural: "persistentvolumeclaims" };
-const SERVICES: Kind = Kind { group: "", versions: &["v1"], kind: "Service", plural: "services" };
 const POLICIES: Kind =
     Kind { group: "networking.k8s.io", versions: &["v1"], kind: "NetworkPolicy", plural: "networkpolicies" };
 

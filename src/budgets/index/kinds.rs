@@ -44,6 +44,21 @@ impl OwnerName {
         matches!((&*self.group, &*self.kind), ("batch", "CronJob") | ("", "Node"))
     }
 
+    /// Whether it is no built-in kind that makes pods.
+    pub fn is_custom(&self) -> bool {
+        self.watched_kind().is_none() && !self.ends_a_chain()
+    }
+
+    /// As `kubectl get` would take it. A custom kind needs its group, since it may share its name with a built-in one.
+    pub fn for_kubectl(&self) -> String {
+        let kind = self.kind.to_lowercase();
+        if self.watched_kind().is_some() || self.group.is_empty() {
+            format!("{kind}/{}", self.name)
+        } else {
+            format!("{kind}.{}/{}", self.group, self.name)
+        }
+    }
+
     /// Whether it is a custom kind of which levee does not know what it owns.
     pub fn can_own_anything(&self) -> bool {
         self.can_be_above(&Self::default())

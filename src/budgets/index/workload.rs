@@ -2,15 +2,22 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
+use k8s_openapi::{
+    api::core::v1::PersistentVolumeClaimVolumeSource,
+    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+};
 use serde::Deserialize;
 
 use super::kinds::{CONTROLLERS, DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS};
 use crate::{
-    budgets::api::{Owner, digest, settings::PREFIX},
+    budgets::api::{
+        Owner, digest,
+        keep::{self, KEEP},
+        settings::PREFIX,
+    },
     runtime::{
         discovery::Kind,
-        meta::Meta,
+        meta::{Meta, MetaOnly},
         selector::{PackedLabels, is_label_key, is_label_value},
         text::clip,
     },
@@ -19,7 +26,12 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Workload {
     pub uid: Box<str>,
+    /// Its controller.
     pub owner: Option<Owner>,
+    /// It has an owner of any kind.
+    pub is_owned: bool,
+    /// In Unix seconds. Zero if that is not known.
+    pub created: i64,
     /// Why the object itself cannot be read, which hides its owner.
     pub hidden: Option<Failure>,
     pub size: Size,
@@ -36,6 +48,17 @@ pub struct Workload {
     pub selector: PackedLabels,
     /// Its `levee.dev/` annotations, which change the budget that a policy makes for it.
     pub overrides: Option<Arc<BTreeMap<String, String>>>,
+    /// `None` if its pods have none, and for any kind but a Deployment and a StatefulSet.
+    pub claims: Option<Box<Claims>>,
+}
+
+/// The PersistentVolumeClaims that a workload's templates name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Claims {
+    /// The claims in its pod template.
+    pub shared: Vec<String>,
+    /// A StatefulSet's claim templates. Each pod's claim is named after one of them and the pod.
+    pub templates: Vec<String>,
 }
 
 /// How a built-in workload replaces its pods when its template changes.
@@ -109,6 +132,8 @@ impl Workload {
         Self {
             uid: meta.uid.as_str().into(),
             owner: meta.controller().map(Owner::from),
+            is_owned: !meta.owner_references.is_empty(),
+            created: meta.creation_timestamp.map_or(0, |time| time.as_second()),
             deleting: meta.is_terminating(),
             overrides: overrides(meta),
             ..Self::default()
@@ -121,6 +146,11 @@ impl Workload {
         let Some(ordinal) = ordinal else { return false };
         let place = ordinal.checked_sub(self.rollout.first_ordinal);
         place.is_none_or(|place| place >= self.size.number().unwrap_or(0))
+    }
+
+    /// What its `levee.dev/keep` says.
+    pub fn keep(&self) -> Option<bool> {
+        keep::read(self.overrides.as_ref()?.get(KEEP).map(String::as_str))
     }
 
     pub fn wants_pods(&self) -> bool {
@@ -154,6 +184,7 @@ struct Spec {
     replicas: Option<u32>,
     selector: Option<LabelSelector>,
     template: Option<Template>,
+    volume_claim_templates: Vec<MetaOnly>,
     #[serde(alias = "updateStrategy")]
     strategy: Strategy,
     paused: bool,
@@ -169,6 +200,19 @@ struct Spec {
 #[serde(default)]
 struct Template {
     metadata: Meta,
+    spec: PodSpec,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct PodSpec {
+    volumes: Vec<Volume>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    persistent_volume_claim: Option<PersistentVolumeClaimVolumeSource>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -238,8 +282,19 @@ impl WorkloadObject {
             create_failure: self.create_failure(),
             template: template.map(Into::into),
             selector: selector.map(Into::into).unwrap_or_default(),
+            claims: self.claims().filter(|_| matches!(kind, DEPLOYMENTS | STATEFUL_SETS)),
             ..common
         }
+    }
+
+    fn claims(&self) -> Option<Box<Claims>> {
+        let volumes = self.spec.template.iter().flat_map(|template| &template.spec.volumes);
+        let shared =
+            volumes.filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.clone()));
+        let templates =
+            self.spec.volume_claim_templates.iter().map(|template| template.metadata.name.clone());
+        let claims = Claims { shared: shared.collect(), templates: templates.collect() };
+        (claims != Claims::default()).then(|| Box::new(claims))
     }
 
     /// The same condition also reports a delete that was refused, which is no sign that a surge would fail.

@@ -9,9 +9,10 @@ use super::{Rules, workloads::Workload};
 use crate::{
     budgets::api::{
         Owner,
+        keep::KEEP,
         settings::{
-            BudgetSettings, DEADLINE, FREEZE, GANG_KEY, GATE, KEEP, Limit, MAX_UNAVAILABLE, MIN_READY,
-            SETTINGS, SHARD_KEY, SURGE, Setting, TOPOLOGY_KEY, WINDOW, parse_max_unavailable,
+            BudgetSettings, DEADLINE, FREEZE, GANG_KEY, GATE, Limit, MAX_UNAVAILABLE, MIN_READY, SETTINGS,
+            SHARD_KEY, SURGE, Setting, TOPOLOGY_KEY, WINDOW, parse_max_unavailable,
         },
     },
     runtime::text::clip,

@@ -1,6 +1,6 @@
 //! What a BudgetPolicy asks for, checked.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
@@ -12,7 +12,7 @@ use crate::{
     },
     runtime::{
         selector::{Selector, is_label_key, is_label_value},
-        text::clip,
+        text::{self, clip},
     },
 };
 
@@ -37,6 +37,7 @@ pub struct Rules {
     pub group_by: Option<String>,
     /// What the spec says. See [`Self::binds`].
     pub binding: bool,
+    pub keep_after: Option<Duration>,
     /// The template, with the defaults filled in.
     pub spec: Spec,
     pub annotations: BTreeMap<String, String>,
@@ -68,6 +69,11 @@ impl Policy {
     /// deleting or orphaning them.
     pub fn in_force(&self) -> Option<&Rules> {
         if self.deleting { None } else { self.rules.as_ref().ok() }
+    }
+
+    /// Whether it has `keepAfter`.
+    pub fn keeps(&self) -> bool {
+        self.in_force().is_some_and(|rules| rules.keep_after.is_some())
     }
 
     /// Where policies select the same workload, the lowest rank wins: one that binds, then one that selects pods,
@@ -104,6 +110,10 @@ impl Rules {
             faults.push(format!("spec.groupByLabel: {key:?} is not a valid label key"));
         }
 
+        let keep_after = policy.keep_after.map(|age| text::duration(&age.trim().to_lowercase())).transpose();
+        let keep_after =
+            keep_after.map_err(|cause| faults.push(format!("spec.keepAfter: {cause}"))).unwrap_or_default();
+
         let mut spec = policy.template.spec;
         let were_set = [
             spec.selector.take().is_some(),
@@ -129,7 +139,7 @@ impl Rules {
             return Err(faults.join("; "));
         }
         let binding = policy.binding.unwrap_or(false);
-        Ok(Self { namespaces, pods, group_by, binding, spec, annotations, settings })
+        Ok(Self { namespaces, pods, group_by, binding, keep_after, spec, annotations, settings })
     }
 
     /// Whether teams cannot shed the policy.

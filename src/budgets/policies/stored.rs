@@ -64,6 +64,11 @@ impl Stored {
         &self.policies
     }
 
+    /// Whether any policy has `keepAfter`. `None` during a list.
+    pub fn any_keeps(&self) -> Option<bool> {
+        self.listing.is_none().then(|| self.policies.iter().any(Policy::keeps))
+    }
+
     pub fn get(&self, name: &str) -> Option<&StoredPolicy> {
         self.by_name.get(name)
     }

@@ -186,6 +186,13 @@ impl Cache {
                 if let (Some(pod), Some(namespace)) = (&pod, self.namespaces.get(namespace)) {
                     self.watches.line.on_pod(pod, namespace);
                 }
+                let old = self.namespaces.get(namespace).and_then(|found| found.index().pods.get(name));
+                if !pod.as_ref().is_some_and(|pod| pod.is_available())
+                    && let Some(owner) =
+                        old.filter(|old| old.is_available()).and_then(|old| old.owner.clone())
+                {
+                    out.emit(Effect::Unserved(namespace.clone(), owner));
+                }
                 self.change(namespace, out, |namespace| namespace.set_pod(name, pod))
             }
             (NODES, object) => {

@@ -33,6 +33,8 @@ pub enum Input {
     Leader(bool),
     /// The webhook entries for the [`Announcement`] with this number, or for a later one, are stored.
     Routed(u64),
+    /// Whether any policy has `keepAfter`.
+    Keeps(bool),
     /// Whether levee may write to the pods of this namespace, as its last attempt there showed.
     MayWritePods(String, bool),
     Review(RequestId, Box<Review>),
@@ -158,6 +160,8 @@ pub enum Effect {
     NodeChanged,
     /// For the remedies and the policies: an object has changed in this namespace, or perhaps in every one.
     Changed(Option<String>),
+    /// For the keeper: a pod with this direct owner has ceased to be available in this namespace.
+    Unserved(String, Arc<Owner>),
     /// For the policies: an owner in this namespace has been read.
     OwnerRead(String, Owner, Lookup),
 }
@@ -170,6 +174,8 @@ pub struct Announcement {
     pub routes: Routes,
     /// Whether OpenKruise may be installed. It begins an update in place with a change of a pod's status.
     pub has_kruise: bool,
+    /// Whether any policy has `keepAfter`.
+    pub keeps: bool,
 }
 
 /// Reads bypass every cache.

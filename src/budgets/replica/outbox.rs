@@ -67,6 +67,8 @@ pub enum Timer {
     Lookups(String),
     RoutesLoaded,
     RoutesStale,
+    /// The first announcement has waited long enough for the policies.
+    Policies,
     Kruise,
     /// A throttle may have a free place.
     Place,

@@ -32,6 +32,8 @@ const KRUISE: Kind = Kind {
     kind: "CloneSet",
     plural: "clonesets",
 };
+/// How long the first announcement waits for the list of policies.
+const POLICIES_WAIT: Duration = Duration::from_secs(3);
 const KRUISE_RECHECK: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -39,6 +41,8 @@ pub struct Routing {
     routes: Routes,
     /// `None` until the first look for OpenKruise has ended.
     has_kruise: Option<bool>,
+    /// Whether any policy has `keepAfter`. `None` until they have been listed.
+    keeps: Option<bool>,
     /// The number of the last announcement.
     serial: u64,
     /// The last announcement has been withdrawn, because the watch of budgets is stale.
@@ -100,12 +104,13 @@ impl Routing {
 
     /// Announces the routes, unless they are not known just now. Whatever ends that announces them.
     pub fn announce(&mut self, cache: &Cache, out: &mut Outbox) {
-        let Some(has_kruise) = self.has_kruise else { return };
+        let (Some(has_kruise), Some(keeps)) = (self.has_kruise, self.keeps) else { return };
         if self.is_withdrawn || !cache.watches.is_listed(BUDGETS) {
             return;
         }
         self.serial += 1;
-        let announcement = Announcement { serial: self.serial, routes: self.routes.clone(), has_kruise };
+        let announcement =
+            Announcement { serial: self.serial, routes: self.routes.clone(), has_kruise, keeps };
         out.emit(Effect::Routes(Some(announcement)));
     }
 
@@ -146,6 +151,20 @@ impl Routing {
         for Key { namespace, name } in std::mem::take(&mut self.held) {
             out.recount(&namespace, vec![name]);
         }
+    }
+
+    /// `None` says that the wait for the policies is over. levee judges without the right to list them too.
+    pub fn on_keeps(&mut self, keeps: Option<bool>, cache: &Cache, out: &mut Outbox) {
+        out.timers.cancel(Timer::Policies);
+        let keeps = keeps.or(self.keeps).unwrap_or(false);
+        if self.keeps.replace(keeps) != Some(keeps) {
+            self.announce(cache, out);
+        }
+    }
+
+    pub fn start(&self, out: &mut Outbox) {
+        out.timers.by(Timer::Policies, out.now.steady + POLICIES_WAIT);
+        self.look_for_kruise(out);
     }
 
     pub fn look_for_kruise(&self, out: &mut Outbox) {

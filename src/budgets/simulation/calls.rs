@@ -13,6 +13,7 @@ use super::{
 use crate::budgets::{
     api::{Metadata, PodUnavailableBudget, Status},
     index::{owners::Lookup, workload::Failure},
+    keep,
     machines::{self, Input},
     policies,
     remedies::io::ErrorKind,
@@ -78,6 +79,14 @@ impl World {
                 machines::Reply::Remedy(self.serve_remedy(peer, wire::namespace_number(&namespace), &call))
             }
             machines::Call::Policy(call) => machines::Reply::Policy(self.serve_policies(peer, call)),
+            // Nothing here has an annotation that lets it go, a Service or a claim.
+            machines::Call::Keep(call) => machines::Reply::Keep(match call {
+                keep::io::Call::IsLetGo(namespace, workload) => {
+                    keep::io::Reply::IsLetGo(namespace, workload, false)
+                }
+                keep::io::Call::ServiceSelectors(_) => keep::io::Reply::ServiceSelectors(Vec::new()),
+                keep::io::Call::CountBoundClaims(_) => keep::io::Reply::BoundClaims(0),
+            }),
         }
     }
 
@@ -179,6 +188,7 @@ fn failure(call: &machines::Call) -> Option<machines::Reply> {
             Call::AskGate(_) => Reply::Gate(Err(FAULT.into())),
             Call::WriteStatus { .. } => Reply::Written(Err(unknown())),
         }),
+        machines::Call::Keep(_) => machines::Reply::Keep(keep::io::Reply::Failed(FAULT.into())),
         machines::Call::Remedy(_, call) => {
             machines::Reply::Remedy(remedies::failure(call, ErrorKind::Failed))
         }

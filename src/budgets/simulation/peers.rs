@@ -213,6 +213,7 @@ impl World {
                     self.register(index);
                 }
                 Effect::Ready | Effect::Report(_) => {}
+                Effect::Ruling(_, ruling) => self.last_ruling = Some(ruling),
             }
         }
     }

@@ -17,7 +17,7 @@ use super::{
     setup::{Focus, Setup},
     upgrades,
 };
-use crate::budgets::checks::refusal::Refusal;
+use crate::budgets::{checks::refusal::Refusal, keep::io::Ruling};
 
 /// By then every pod serves, and every replica is ready.
 const STORM_BEGINS: Time = 30 * SECOND;
@@ -119,6 +119,7 @@ pub struct World {
     pub totals: Totals,
     flaw: Option<Flaw>,
     pub last_refusal: Option<Refusal>,
+    pub last_ruling: Option<Ruling>,
     /// What was still wrong at the last look in the calm.
     pub stuck: Option<String>,
 }
@@ -162,6 +163,7 @@ impl World {
             totals: Totals::default(),
             flaw: None,
             last_refusal: None,
+            last_ruling: None,
             stuck: None,
             dice,
             cluster,

@@ -60,6 +60,8 @@ impl Stage {
             routed: None,
         };
         stage.step(Input::Start);
+        stage.step(Input::WatchPolicies(Event::Listing));
+        stage.step(Input::WatchPolicies(Event::Listed(1)));
         pods.iter().for_each(|name| stage.set_pod(&ready(name)));
         let budget = budget(2, &json!({"spec": {"maxUnavailable": limit}}), None);
         stage.step(Input::Watch(

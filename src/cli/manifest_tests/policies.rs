@@ -10,11 +10,13 @@ use super::{
 };
 use crate::{
     budgets::api::{BUDGETS, policy::POLICIES},
-    runtime::discovery::ACCESS_REVIEWS,
+    runtime::discovery::{ACCESS_REVIEWS, CLAIMS, SERVICES},
 };
 
 pub fn grants() -> impl Iterator<Item = Grant> {
-    let rights: [(_, _, &[&str]); 4] = [
+    let rights: [(_, _, &[&str]); 6] = [
+        (SERVICES, "", &["list"]),
+        (CLAIMS, "", &["list"]),
         (ACCESS_REVIEWS, "", &["create"]),
         (POLICIES, "", &["list", "watch"]),
         (POLICIES, "/status", &["patch"]),
@@ -36,7 +38,7 @@ fn the_charts_policy_is_the_example_and_a_hook_only_if_its_crd_comes_with_it() {
     let example = fs::read_to_string(checkout("manifests/examples/policy.yaml")).unwrap();
     let example: Value = serde_saphyr::from_str(&example).unwrap();
     assert_eq!(policy("policy.mode=enforce"), None);
-    assert_eq!(policy("policy.enabled=true,crds=false"), Some(example));
+    assert_eq!(policy("policy.enabled=true,policy.keepAfter=24h,crds=false"), Some(example));
 
     let hook = policy("policy.enabled=true,policy.maxUnavailable=2").unwrap();
     assert_eq!(hook["metadata"]["annotations"]["helm.sh/hook"], "post-install,post-upgrade");

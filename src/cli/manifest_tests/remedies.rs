@@ -16,12 +16,9 @@ const WRITES: [(&str, &str, &str); 4] = [
     ("apps", "replicasets/scale", "patch"),
     ("", "pods/eviction", "create"),
 ];
-/// What may stand in the way of a surge.
-const READS: [(&str, &str, &str); 3] = [
-    ("", "services", "list"),
-    ("networking.k8s.io", "networkpolicies", "list"),
-    ("", "persistentvolumeclaims", "get"),
-];
+/// What may stand in the way of a surge, besides Services.
+const READS: [(&str, &str, &str); 2] =
+    [("networking.k8s.io", "networkpolicies", "list"), ("", "persistentvolumeclaims", "get")];
 
 pub fn grants() -> BTreeSet<Grant> {
     let grant = |(group, resource, verb): (&str, &str, &str)| Grant {

@@ -71,11 +71,11 @@ async fn a_budget_that_will_disappoint_gets_a_warning() {
         let warnings = warnings(&app, spec).await;
         assert!(warnings.contains(words), "no {words:?} in: {warnings}");
     }
-    let system = Space::shared("kube-system").await;
+    let system = Space::shared("kube-node-lease").await;
     assert!(
         warnings(&system, max_unavailable("dns", 1))
             .await
-            .contains("does not guard pods in namespace kube-system")
+            .contains("does not guard pods in namespace kube-node-lease")
     );
 }
 

@@ -117,13 +117,13 @@ async fn a_workload_or_a_budget_is_explained_pod_by_pod_with_its_settings() {
 
 #[tokio::test]
 async fn a_budget_in_a_namespace_that_levee_skips_holds_nothing() {
-    let space = Space::shared("kube-system").await;
+    let space = Space::shared("kube-node-lease").await;
     space.bare_pods("explained", 1).await;
     space.budget("explained", max_unavailable("explained", 0)).await;
     space.could_evict("explained-0").await.unwrap();
-    let explained = levee(&space.sandbox, "explain explained-0 -n kube-system").await;
+    let explained = levee(&space.sandbox, "explain explained-0 -n kube-node-lease").await;
     explained.says(&["Evict allowed levee skips this namespace"]);
-    levee(&space.sandbox, "status -n kube-system").await.says(&["explained off"]);
+    levee(&space.sandbox, "status -n kube-node-lease").await.says(&["explained off"]);
 }
 
 #[tokio::test]

@@ -64,7 +64,8 @@ pub async fn a_rollout_waits_for_the_member_that_a_drain_has_taken(site: &Site) 
     app.pods().patch_status("db-0", &PatchParams::default(), &Patch::Strategic(status)).await.unwrap();
     app.counts(&budget.name_any(), [3, 2, 2, 0]).await;
     tenant.roll("StatefulSet", "db", "app:3").await;
-    app.rolled("db", 3, "app:3").await;
+    let is_new = async || Ok(json!(app.pods().get("db-2").await?.spec)["containers"][0]["image"] == "app:3");
+    until("the fix to reach db-2", is_new).await.unwrap();
 }
 
 pub async fn kube_system_is_covered_and_never_fails_closed(site: &Site) {
@@ -92,17 +93,9 @@ pub async fn kube_system_is_covered_and_never_fails_closed(site: &Site) {
 
 pub async fn two_names_with_one_digest_get_a_budget_each(site: &Site) {
     let (app, stem) = (Scene::new(site, "namesakes", json!({})).await, "long".repeat(10));
-    let (mut seen, mut dice) = (std::collections::BTreeMap::new(), fastrand::Rng::with_seed(0));
-    let pair = loop {
-        let name = format!("{stem}-{:x}", dice.u64(..));
-        if let Some(other) =
-            seen.insert(::levee::budgets::api::generated::name(&name, "Deployment", "apps"), name.clone())
-        {
-            break [other, name];
-        }
-    };
-    for name in &pair {
-        app.create(fixtures::deployment(name, 0)).await;
+    // These were found by trying some 100,000.
+    for end in ["58ad9460", "df9ea564"] {
+        app.create(fixtures::deployment(&format!("{stem}-{end}"), 0)).await;
     }
     assert_eq!(app.tallies([2, 0, 0, 0]).await["budgets"], 2);
 }

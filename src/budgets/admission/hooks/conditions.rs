@@ -7,7 +7,11 @@ use k8s_openapi::api::admissionregistration::v1::MatchCondition;
 use serde_json::Value;
 
 use super::Exemptions;
-use crate::budgets::index::pod::{IN_PLACE_GATE, INVOLUNTARY_REASONS, NO_PROTECT, NO_PROTECT_VALUES};
+use crate::budgets::{
+    admission::ACCOUNTS,
+    api::keep::{KEEP, PROTECTION},
+    index::pod::{IN_PLACE_GATE, INVOLUNTARY_REASONS, NO_PROTECT, NO_PROTECT_VALUES},
+};
 
 pub fn may_disrupt(exemptions: &Exemptions) -> Vec<MatchCondition> {
     let changed = [
@@ -51,6 +55,32 @@ pub fn breaks_glass(exemptions: &Exemptions) -> Vec<MatchCondition> {
         loses_protection(".?spec.?template")
     );
     vec![voluntary(exemptions), named("breaks-glass", breaks)]
+}
+
+pub fn may_slip(keeps: bool, exemptions: &Exemptions) -> Vec<MatchCondition> {
+    let keep =
+        |object: &str| format!("{object}.metadata.?annotations[?'{KEEP}'].orValue('').trim().lowerAscii()");
+    let (old, new) = (keep("oldObject"), keep("object"));
+    let [had_replicas, has_replicas] =
+        ["oldObject", "object"].map(|object| format!("{object}.?spec.?replicas.orValue(0) > 0"));
+    // The admission policy for CRDs heeds their annotation.
+    let mut deletes = format!(
+        "oldObject.metadata.?labels[?'{PROTECTION}'].hasValue() \
+         || ({old} == 'true' && request.resource.resource != 'customresourcedefinitions')"
+    );
+    if keeps {
+        deletes += &format!(" || request.resource.resource != 'replicasets' || {had_replicas}");
+    }
+    let slips = format!(
+        "has(oldObject.metadata.deletionTimestamp) ? false : request.operation == 'DELETE' ? {deletes} \
+         : ({had_replicas} && !({has_replicas})) || ({old} != {new} && ({old} == 'true' || {new} == 'false'))"
+    );
+    let user = "request.userInfo.?username.orValue('')";
+    let is_no_scaler = format!(
+        "!({user}.startsWith('{ACCOUNTS}') && {}.exists(name, {user}.endsWith(':' + name)))",
+        list(&exemptions.scalers)
+    );
+    vec![voluntary(exemptions), named("no-scaler", is_no_scaler), named("may-slip", slips)]
 }
 
 fn voluntary(Exemptions { users, groups, .. }: &Exemptions) -> MatchCondition {

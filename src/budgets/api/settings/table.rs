@@ -31,8 +31,6 @@ pub const GATE: &str = "levee.dev/gate";
 pub const FORCED_DRAINS: &str = "levee.dev/forced-drains";
 pub const WINDOW: &str = "levee.dev/window";
 pub const FREEZE: &str = "levee.dev/freeze";
-/// It is no setting of a budget. It says whether the object that has it may be deleted.
-pub const KEEP: &str = "levee.dev/keep";
 /// Only a workload has this one. A budget has it in its spec.
 pub const MAX_UNAVAILABLE: &str = "levee.dev/max-unavailable";
 

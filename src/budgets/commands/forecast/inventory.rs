@@ -13,12 +13,11 @@ use super::resources::Amounts;
 use crate::{
     budgets::commands::{Warnings, decode},
     runtime::{
-        discovery::{Kind, PODS},
+        discovery::{CLAIMS, Kind, PODS},
         meta::Key,
     },
 };
 
-const CLAIMS: Kind = Kind { kind: "PersistentVolumeClaim", plural: "persistentvolumeclaims", ..PODS };
 const VOLUMES: Kind = Kind { kind: "PersistentVolume", plural: "persistentvolumes", ..PODS };
 
 #[derive(Debug, Default)]

@@ -1,6 +1,6 @@
 //! Workloads that are guarded less than their policy would guard them, and annotations that are ignored.
 
-use super::{Check, Finding, workloads::object_name};
+use super::{Check, Finding};
 use crate::budgets::{
     commands::{
         Fix, ShellCommand,
@@ -17,7 +17,7 @@ pub fn findings(snapshot: &mut Snapshot, cluster: &Cluster, policies: &[Policy])
     let Comparison { ignored, guarded_less } =
         Comparison::of(&mut snapshot.namespace, &cluster.view(), policies);
     for Complaint { workload, message } in ignored {
-        let object = object_name(&workload.name);
+        let object = workload.name.for_kubectl();
         let edit = ShellCommand::new(["kubectl", "edit", "-n", &namespace, &object]);
         let remedy = Fix::with_command("Correct the annotation, or take it off", edit);
         findings.push(Check::AnnotationIgnored.finding(&namespace, vec![object], message, remedy));
@@ -26,7 +26,7 @@ pub fn findings(snapshot: &mut Snapshot, cluster: &Cluster, policies: &[Policy])
         let remedy = "If teams should not be able to do that, set spec.binding in the policy".into();
         findings.push(Check::GuardedLess.finding(
             &namespace,
-            vec![object_name(&workload.name)],
+            vec![workload.name.for_kubectl()],
             message,
             remedy,
         ));

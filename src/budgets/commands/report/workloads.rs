@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Check, Finding, Severity, Totals, pdbs};
 use crate::budgets::{
-    api::{Operation, Owner, OwnerName},
+    api::{Operation, Owner},
     checks::surge,
     commands::{
         Fix, Presence, ShellCommand, USUALLY_SKIPPED,
@@ -26,7 +26,7 @@ pub fn findings(snapshot: &Snapshot, cluster: &Cluster, totals: &mut Totals) -> 
         Reach::Nowhere => USUALLY_SKIPPED.contains(&namespace.as_str()),
     };
     for (owner, pods) in by_workload(snapshot) {
-        let (name, object) = (&owner.name, object_name(&owner.name));
+        let (name, object) = (&owner.name, owner.name.for_kubectl());
         let finding =
             |check: Check, message, remedy| check.finding(namespace, vec![object.clone()], message, remedy);
         let size = index.owners.link(owner).found().and_then(|workload| workload.size.number());
@@ -87,16 +87,6 @@ fn by_workload(snapshot: &Snapshot) -> BTreeMap<&Owner, Vec<&Pod>> {
         }
     }
     workloads
-}
-
-/// The owner as `kubectl get` would take it. A custom kind needs its group, since it may share its name with a built-in one.
-pub fn object_name(owner: &OwnerName) -> String {
-    let kind = owner.kind.to_lowercase();
-    if owner.watched_kind().is_some() || owner.group.is_empty() {
-        format!("{kind}/{}", owner.name)
-    } else {
-        format!("{kind}.{}/{}", owner.group, owner.name)
-    }
 }
 
 /// Whether a drain would hang on the pod instead of removing it. Another finding says so then.

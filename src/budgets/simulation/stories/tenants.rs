@@ -1,7 +1,12 @@
 //! What a policy's defaults let through, and what a binding one imposes.
 
 use super::*;
-use crate::budgets::simulation::model::Policy;
+use crate::budgets::{
+    api::Owner,
+    keep::io::{Act, Ruling, Slip},
+    machines::Input,
+    simulation::model::Policy,
+};
 
 impl World {
     /// Whether a delete by this caller passes.
@@ -83,4 +88,37 @@ fn a_tenants_short_deadline_does_not_pass_the_floor() {
     world.bind(Rules { deadline: Some(2 * MINUTE), ..plain(SHUT) });
     world.mark_node(0, Drainer::Person);
     assert!((2 * MINUTE..3 * MINUTE).contains(&world.keep_asking(Drainer::Person, &[&pod], 5 * MINUTE)));
+}
+
+#[test]
+fn every_replica_keeps_a_workload_from_its_age_until_ten_minutes_after_its_last_pod_served() {
+    let is_kept = |world: &mut World| {
+        [0, 1, 2].map(|peer| {
+            let object = Owner::new("apps/v1", "StatefulSet", "app0", "StatefulSet-app0");
+            let act = Act::DeleteWorkload { replicas: 1, orphans_pods: false };
+            let slip = Slip {
+                namespace: "ns0".into(),
+                object,
+                act,
+                caller: "ann".into(),
+                keep: None,
+                protection: None,
+            };
+            let id = world.next_serial();
+            world.feed(peer, Input::ReviewSlip(id, Box::new(slip)));
+            world.wait(SECOND);
+            matches!(world.last_ruling.take().unwrap(), Ruling::Loses(_))
+        })
+    };
+    let (mut world, pod) = one_app(Shape::StatefulSet, 1, plain(ONE));
+    world.bind(plain(ONE));
+    assert_eq!(is_kept(&mut world), [false; 3]);
+    world.wait(MINUTE);
+    assert_eq!(is_kept(&mut world), [true; 3]);
+    world.starts_held_until = 60 * MINUTE;
+    assert!(world.deletes(&pod, Caller::Person));
+    world.wait(9 * MINUTE);
+    assert_eq!(is_kept(&mut world), [true; 3]);
+    world.wait(MINUTE);
+    assert_eq!(is_kept(&mut world), [false; 3]);
 }

@@ -146,7 +146,7 @@ pub fn pruned(status: &Status) -> Status {
 pub fn policy(name: &str, policy: &Policy) -> Box<StoredPolicy> {
     let template =
         json!({"metadata": {"annotations": annotations(&policy.template)}, "spec": spec(&policy.template)});
-    let mut spec = json!({"template": template, "binding": policy.binding});
+    let mut spec = json!({"template": template, "binding": policy.binding, "keepAfter": "1m"});
     if policy.only_production {
         spec["namespaceSelector"] = json!({"matchLabels": {"stage": "production"}});
     }

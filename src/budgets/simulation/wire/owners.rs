@@ -80,7 +80,7 @@ impl Link {
         let parent = chain(app.shape).get(self.level + 1).map(|parent| reference(*parent, &app_name(index)));
         let parents: Vec<Value> = parent.iter().map(|parent| serde_json::from_str(parent).unwrap()).collect();
         let mut object = json!({
-            "metadata": {"name": name, "uid": format!("{kind}-{name}"), "ownerReferences": parents},
+            "metadata": {"name": name, "uid": format!("{kind}-{name}"), "ownerReferences": parents, "creationTimestamp": super::wall(0)},
             "spec": {
                 "replicas": if matches!(*kind, "Database" | "Sharded") { 1 } else { app.size },
                 "selector": {"matchLabels": {"app": app_name(index)}},

@@ -1055,6 +1055,12 @@ spec:
                   workload.
                 nullable: true
                 type: string
+              keepAfter:
+                description: |-
+                  A Deployment or a StatefulSet of this age, such as 24h, cannot be deleted or scaled to zero by a slip while it runs. Nor
+                  can its Services, its claims and its namespace. The annotation levee.dev/keep=false lets it go.
+                nullable: true
+                type: string
               namespaceSelector:
                 description: Selects namespaces by label. The default is every namespace that levee guards.
                 nullable: true
