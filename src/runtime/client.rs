@@ -97,10 +97,32 @@ impl Connection {
             anyhow::anyhow!("cannot read the kubeconfig ({cause}); pass --kubeconfig or set KUBECONFIG")
         })?;
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        Config::from_custom_kubeconfig(file, &options)
+        let own_proxy = self.own_proxy(&file).and_then(|url| url.parse().ok());
+        let mut config = Config::from_custom_kubeconfig(file, &options)
             .await
-            .map_err(|error| anyhow::anyhow!("cannot use the kubeconfig ({error}); check --context"))
+            .map_err(|error| anyhow::anyhow!("cannot use the kubeconfig ({error}); check --context"))?;
+        config.proxy_url =
+            own_proxy.or_else(|| as_kubectl_would(config.proxy_url.take()?, &config.cluster_url));
+        Ok(config)
     }
+
+    /// The cluster's `proxy-url`, which kubectl uses whatever `NO_PROXY` says.
+    fn own_proxy<'a>(&self, file: &'a Kubeconfig) -> Option<&'a str> {
+        let name = self.context.as_ref().or(file.current_context.as_ref())?;
+        let context = file.contexts.iter().find(|context| context.name == *name)?.context.as_ref()?;
+        let cluster =
+            file.clusters.iter().find(|cluster| cluster.name == context.cluster)?.cluster.as_ref()?;
+        cluster.proxy_url.as_deref()
+    }
+}
+
+/// kubectl never sends a request for this machine to the environment's proxy, and needs no scheme in its name.
+fn as_kubectl_would(proxy: http::Uri, cluster: &http::Uri) -> Option<http::Uri> {
+    let host = cluster.host()?.trim_matches(['[', ']']);
+    if host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback()) {
+        return None;
+    }
+    if proxy.scheme().is_some() { Some(proxy) } else { format!("http://{proxy}").parse().ok() }
 }
 
 /// The API server derives the field manager `levee` from this.
@@ -189,5 +211,22 @@ pub fn found<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
     match result {
         Err(error) if error.is_not_found() => Ok(None),
         other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_environments_proxy_is_used_as_kubectl_uses_it() {
+        let proxy =
+            |proxy: &str, cluster: &str| as_kubectl_would(proxy.parse().unwrap(), &cluster.parse().unwrap());
+        for local in ["https://127.0.0.1:6443", "https://localhost", "https://[::1]:6443"] {
+            assert_eq!(proxy("http://proxy:3128", local), None);
+        }
+        for written in ["http://proxy:3128", "proxy:3128"] {
+            assert_eq!(proxy(written, "https://cluster.example.com").unwrap(), "http://proxy:3128/");
+        }
     }
 }
