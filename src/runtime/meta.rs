@@ -16,6 +16,7 @@ pub struct Meta {
     pub resource_version: String,
     pub generation: i64,
     pub creation_timestamp: Option<Timestamp>,
+    #[serde(deserialize_with = "saturating_time")]
     pub deletion_timestamp: Option<Timestamp>,
     #[serde(deserialize_with = "null_as_default")]
     pub labels: BTreeMap<String, String>,
@@ -90,6 +91,15 @@ impl fmt::Display for Key {
 /// anything else reads as zero, the oldest.
 pub fn version_number(resource_version: &str) -> u64 {
     resource_version.parse().unwrap_or(0)
+}
+
+/// For `deserialize_with`: the API server stores times up to the end of the year 9999, a day more than a
+/// [`Timestamp`] holds. Such a time must not make its object unreadable.
+pub fn saturating_time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Timestamp>, D::Error> {
+    match Option::<String>::deserialize(from)? {
+        Some(text) if text.starts_with("9999-12-3") => Ok(Some(Timestamp::MAX)),
+        text => text.map(|text| text.parse().map_err(serde::de::Error::custom)).transpose(),
+    }
 }
 
 /// For `deserialize_with`: Go writes an empty list or map as `null`.

@@ -23,7 +23,7 @@ use crate::{
     },
     runtime::{
         discovery::PODS,
-        meta::{Meta, null_as_default, version_number},
+        meta::{Meta, null_as_default, saturating_time, version_number},
         selector::PackedLabels,
     },
 };
@@ -231,6 +231,7 @@ struct ResizePolicy {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
+    #[serde(deserialize_with = "saturating_time")]
     start_time: Option<Timestamp>,
     observed_generation: i64,
     conditions: Vec<Condition>,
@@ -261,6 +262,7 @@ struct ContainerState {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Running {
+    #[serde(deserialize_with = "saturating_time")]
     started_at: Option<Timestamp>,
 }
 

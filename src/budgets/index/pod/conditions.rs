@@ -18,7 +18,9 @@ pub(super) struct Condition {
     pub status: String,
     pub reason: String,
     pub message: String,
+    #[serde(deserialize_with = "crate::runtime::meta::saturating_time")]
     pub last_probe_time: Option<Timestamp>,
+    #[serde(deserialize_with = "crate::runtime::meta::saturating_time")]
     pub last_transition_time: Option<Timestamp>,
 }
 
