@@ -2,6 +2,7 @@
 //! Prints a table, and fails if a measure has regressed.
 
 mod chart;
+mod commands;
 mod crowd;
 mod evictions;
 mod fleet;
@@ -30,7 +31,10 @@ const LEVEE: &str = env!("CARGO_BIN_EXE_levee");
 #[derive(Parser)]
 struct Options {
     /// Which parts to run
-    #[arg(value_delimiter = ',', default_value = "waits,evictions,memory,scale,crowd,neighbours,load")]
+    #[arg(
+        value_delimiter = ',',
+        default_value = "waits,evictions,memory,scale,crowd,commands,neighbours,load"
+    )]
     parts: Vec<Part>,
     /// How often to repeat each timed measure
     #[arg(long, default_value_t = 11)]
@@ -57,6 +61,8 @@ enum Part {
     Scale,
     /// Costs as budgets grow
     Crowd,
+    /// What the commands cost as a cluster grows
+    Commands,
     /// Waiting pods, and the longest step in a large namespace
     Neighbours,
     /// Requests to the API server
@@ -105,6 +111,7 @@ async fn main() -> Result<()> {
             }
             Part::Scale => footprint::at_scale(&cluster(&[]).await?, options.rounds, &mut report).await?,
             Part::Crowd => crowd::run(options.rounds, &mut report).await?,
+            Part::Commands => commands::run(&mut report).await?,
             Part::Neighbours => {
                 neighbours::waiting_pods(&cluster(&[]).await?, &mut report).await?;
                 neighbours::longest_step(&cluster(&[]).await?, &mut report).await?;

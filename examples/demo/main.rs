@@ -4,6 +4,7 @@ mod budgets;
 mod control_plane;
 mod narrator;
 mod policy;
+mod upgrade;
 
 use std::{path::Path, process::ExitCode};
 
@@ -57,6 +58,7 @@ async fn story(keep: bool) -> anyhow::Result<()> {
     let levee = Levee::builder(&sandbox, &binary).arg("--failure-domain-rollout-settle=2s").start().await?;
 
     policy::scenes(&sandbox).await?;
+    upgrade::scene(&sandbox).await?;
     budgets::scenes(&sandbox).await?;
     control_plane::scene(&sandbox).await?;
 

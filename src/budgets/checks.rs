@@ -7,6 +7,7 @@
 
 pub mod advice;
 pub mod assessment;
+mod bad_rollout;
 pub mod binding;
 pub mod caller;
 pub mod cause;
@@ -27,7 +28,7 @@ mod cut_off;
 pub mod example;
 pub mod gang;
 pub mod gate;
-mod joining;
+pub mod joining;
 mod last_pod;
 mod leader_behind;
 mod ledger_full;
@@ -57,7 +58,11 @@ use self::{
     refusal::Refusal,
     relief::Relief,
 };
-use super::{api::Operation, count::Count, index::wedge::Wedge};
+use super::{
+    api::Operation,
+    count::Count,
+    index::{pod::Pod, wedge::Wedge},
+};
 
 type Check = fn(&Count<'_>, &Disruption) -> Option<Arc<dyn Cause>>;
 
@@ -138,6 +143,14 @@ fn weigh_held(count: &Count<'_>, disruption: &Disruption) -> Result<Pass, Refusa
         return Ok(Pass::Forced(whole));
     }
     Err(refusal)
+}
+
+/// The refusal of an eviction whose room the `pods` of older drains need. A forecast knows those without a line.
+pub fn yield_to(count: &Count<'_>, disruption: &Disruption, pods: Vec<&Pod>) -> Option<Refusal> {
+    if !older_drain::takes_a_turn(count, disruption) {
+        return None;
+    }
+    Some(refuse(older_drain::behind(count, disruption, pods)?, count, disruption))
 }
 
 /// Makes a budget's refusal of a cause, with what levee itself will do about it.

@@ -11,11 +11,14 @@ pub mod pods;
 pub mod wedge;
 pub mod workload;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use self::{
     owners::{Lookup, Owners},
-    pdb::Pdb,
+    pdb::Pdbs,
     pod::Pod,
     pods::Pods,
     workload::Workload,
@@ -33,8 +36,9 @@ pub struct Index {
     /// The namespace's own. Empty until a watch has shown it.
     pub labels: PackedLabels,
     pub pods: Pods,
-    pub owners: Owners,
-    pub pdbs: BTreeMap<String, Pdb>,
+    /// Shared with every excerpt.
+    pub owners: Arc<Owners>,
+    pub pdbs: Pdbs,
     /// The owners that a pod or another owner refers to, and above which nothing is known. The setters
     /// below keep this current.
     broken_links: BTreeSet<OwnerName>,
@@ -47,6 +51,23 @@ impl Index {
             && self.pods.is_empty()
             && self.owners.is_empty()
             && self.pdbs.is_empty()
+    }
+
+    /// A copy with all the owners, and with no pod and no PodDisruptionBudget.
+    pub fn with_owners_only(&self) -> Self {
+        Self {
+            terminating: self.terminating,
+            labels: self.labels.clone(),
+            owners: self.owners.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// The pods of the pod's workload, of whatever revision, and also the pod itself.
+    pub fn workload_pods<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Pod> {
+        let workload = self.owners.chain(pod.owner.as_deref()).workload().map(|(owner, _)| &owner.name);
+        let owners = self.owners.with_descendants(workload.into_iter());
+        owners.into_iter().flat_map(|owner| self.pods.of_any_named(owner))
     }
 
     /// Stores a pod, or removes it. Returns the one that had the name before.
@@ -74,7 +95,7 @@ impl Index {
 
     fn change_owner(&mut self, name: &OwnerName, change: impl FnOnce(&mut Owners)) {
         let old_parents = self.owners.parents_of(name);
-        change(&mut self.owners);
+        change(Arc::make_mut(&mut self.owners));
         self.check_link(name);
         let new_parents = self.owners.parents_of(name);
         for parent in old_parents.iter().chain(&new_parents) {

@@ -1,22 +1,30 @@
 //! `levee drain-check`
 
+mod timeline;
+mod upgrade;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     process::ExitCode,
+    time::Duration,
 };
 
+use anyhow::Context as _;
 use clap::builder::{NonEmptyStringValueParser, styling::Style};
 use jiff::Timestamp;
-use serde::Serialize;
 
 use super::{
-    output::{BAD, Cell, GOOD, HEADING, Output, Page, SLOW, cell, header},
+    output::{BAD, Cell, GOOD, HEADING, Output, Page, ProgressLine, SLOW, cell, header},
     target::name_of,
 };
 use crate::{
     budgets::commands::{
         Presence, Warnings,
-        forecast::{self, Fate, Forecast, PodForecast, Prediction, Question, Turns},
+        forecast::{
+            self, Answer, Fate, Forecast, Ignored, PodForecast, Prediction, Question, Turns, roughly,
+            upgrade::Plan,
+        },
         parse_time, some_of,
     },
     runtime::{client::Login, selector::is_label_key, text},
@@ -24,6 +32,7 @@ use crate::{
 
 /// Apart from 1, a failure to find out, and 2, a mistake in the arguments.
 const WOULD_NOT_FINISH: u8 = 3;
+const WOULD_CAUSE_AN_OUTAGE: u8 = 4;
 
 #[derive(clap::Args, Debug)]
 pub struct DrainCheck {
@@ -43,6 +52,26 @@ pub struct DrainCheck {
     /// Check together the nodes that share a value of this label, such as each zone
     #[arg(long, value_name = "LABEL", conflicts_with = "each", value_parser = label_key)]
     each_by: Option<String>,
+
+    /// With --each, also play the whole upgrade, with this many drains at a time
+    #[arg(long, value_name = "K", requires = "each", value_parser = clap::value_parser!(u16).range(1..))]
+    parallel: Option<u16>,
+
+    /// How long each node is away once it is empty
+    #[arg(long, value_name = "TIME", default_value = "5m", requires = "parallel", value_parser = text::duration)]
+    node_time: Duration,
+
+    /// Draw the upgrade into this SVG file
+    #[arg(long, value_name = "FILE", requires = "parallel")]
+    timeline: Option<PathBuf>,
+
+    /// Leave out the pods of a workload or a PDB, such as shop/sts/db; repeat the flag for several
+    #[arg(long, value_name = "[NS/]KIND/NAME", value_delimiter = ',')]
+    ignore: Vec<Ignored>,
+
+    /// Exit with 4 if a workload would have no available pod for a while
+    #[arg(long)]
+    fail_on_outage: bool,
 
     /// List every pod on a terminal too, and not just the problems
     #[arg(long)]
@@ -76,14 +105,6 @@ fn label_key(text: &str) -> Result<String, &'static str> {
     is_label_key(key).then(|| key.to_owned()).ok_or("expected a label such as topology.kubernetes.io/zone")
 }
 
-/// The answer to `--each` and `--each-by`.
-#[derive(Serialize)]
-struct Upgrade {
-    finishes: bool,
-    /// By the node's name, or the label's value.
-    drains: BTreeMap<String, Forecast>,
-}
-
 impl DrainCheck {
     pub async fn execute(self, warnings: &mut Warnings) -> anyhow::Result<ExitCode> {
         let question = Question {
@@ -97,16 +118,31 @@ impl DrainCheck {
             namespace: if self.all_namespaces { "" } else { self.namespace.as_deref().unwrap_or_default() },
             assume_room: self.assume_room,
             at: self.at,
+            ignored: &self.ignore,
+            upgrade: self
+                .parallel
+                .map(|parallel| Plan { parallel: parallel.into(), node_time: self.node_time }),
         };
-        let drains = forecast::read(&self.login.client().await?, &question, warnings).await?;
-        let finishes = drains.values().all(|forecast| forecast.finishes);
-        match (question.turns, drains.values().next()) {
+        let (client, progress) = (self.login.client().await?, ProgressLine::new());
+        let answer = forecast::read(&client, &question, &|doing| progress.show(doing), warnings).await?;
+        drop(progress);
+        match (question.turns, answer.drains.values().next()) {
             (Turns::Together, Some(only)) => {
                 self.output.print(only, |only, page| self.render_one(only, page))?
             }
-            _ => self.output.print(&Upgrade { finishes, drains }, |all, page| self.render_each(all, page))?,
+            _ => self.output.print(&answer, |all, page| self.render_each(all, page))?,
         }
-        Ok(if finishes { ExitCode::SUCCESS } else { WOULD_NOT_FINISH.into() })
+        if let Some((path, upgrade)) = self.timeline.as_ref().zip(answer.forecast.as_ref()) {
+            std::fs::write(path, timeline::draw(upgrade))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(if !answer.finishes {
+            WOULD_NOT_FINISH.into()
+        } else if self.fail_on_outage && answer.has_outage() {
+            WOULD_CAUSE_AN_OUTAGE.into()
+        } else {
+            ExitCode::SUCCESS
+        })
     }
 
     fn render_one(&self, forecast: &Forecast, page: &mut Page) {
@@ -120,7 +156,7 @@ impl DrainCheck {
         render_end(&[forecast], summary, page);
     }
 
-    fn render_each(&self, Upgrade { finishes, drains }: &Upgrade, page: &mut Page) {
+    fn render_each(&self, Answer { drains, forecast: whole, .. }: &Answer, page: &mut Page) {
         let forecasts = Vec::from_iter(drains.values());
         self.render_pods(&forecasts, page);
         let row = |(name, forecast)| {
@@ -140,12 +176,15 @@ impl DrainCheck {
             }
         }
         let endless = forecasts.iter().filter(|forecast| !forecast.finishes).count();
-        let summary = if *finishes {
+        let summary = if endless == 0 {
             Cell::styled(GOOD, "Every drain would finish.")
         } else {
             Cell::styled(BAD, format!("{endless} of {} drains would not finish.", drains.len()))
         };
         render_end(&forecasts, summary, page);
+        if let Some(whole) = whole {
+            upgrade::render(whole, page);
+        }
     }
 
     /// Programs read the table of every pod, and people want the problems.
@@ -217,12 +256,12 @@ fn verdict(forecast: &Forecast) -> (Style, &'static str) {
 
 /// Such as "2 at once, 1 never".
 fn tally(forecast: &Forecast) -> String {
-    let fates = [
-        (Fate::Now, "at once"),
-        (Fate::Waits, "after a wait"),
-        (Fate::Stuck, "stuck"),
-        (Fate::Never, "never"),
-    ];
+    let waits = match forecast.pods.iter().filter_map(|pod| pod.prediction.wait_seconds).max() {
+        Some(longest) => format!("after a wait of up to {}", roughly(Duration::from_secs(longest))),
+        None => "after a wait".to_owned(),
+    };
+    let fates =
+        [(Fate::Now, "at once"), (Fate::Waits, &waits), (Fate::Stuck, "stuck"), (Fate::Never, "never")];
     let counts = fates
         .map(|(fate, words)| (forecast.pods.iter().filter(|pod| pod.prediction.fate == fate).count(), words));
     let parts: Vec<_> =
@@ -240,7 +279,7 @@ fn render_end(forecasts: &[&Forecast], summary: Cell, page: &mut Page) {
     page.paragraph("", summary);
     let flags = BTreeSet::from_iter(forecasts.iter().flat_map(|forecast| forecast.flags.iter().copied()));
     if !flags.is_empty() {
-        page.line(cell(format!("kubectl drain needs {}", Vec::from_iter(flags).join(" "))));
+        page.line(cell(format!("kubectl drain needs {}", Vec::from_iter(flags).join(" "))).whole());
     }
 }
 

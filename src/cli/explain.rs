@@ -63,7 +63,10 @@ fn render(explanation: &Explanation, page: &mut Page) {
     list(page, "Refused and still waiting", pods.iter().filter_map(wait).collect());
     let mut messages = Vec::new();
     for answer in pods.iter().flat_map(answers_of) {
-        for Refused { message, .. } in answer.refusals.iter().chain(&answer.audited) {
+        // That waiting would end one refusal is no help while it would not end another.
+        let decisive =
+            answer.refusals.iter().filter(|refused| refused.waiting_can_help == waiting_can_help(answer));
+        for Refused { message, .. } in decisive.chain(&answer.audited) {
             if !messages.contains(&message) {
                 messages.push(message);
             }
@@ -76,7 +79,13 @@ fn render(explanation: &Explanation, page: &mut Page) {
     for pdb in pdbs {
         render_pdb(pdb, page);
     }
-    list(page, "To unblock it", remedies.iter().collect());
+    if !remedies.is_empty() {
+        page.gap();
+        page.line(Cell::styled(HEADING, "To unblock it"));
+    }
+    for fix in remedies.iter().take(MAX_LISTED) {
+        page.fix("  - ", fix);
+    }
 }
 
 fn answers_of(pod: &PodAnswers) -> [&Answer; 3] {
@@ -122,7 +131,12 @@ fn list(page: &mut Page, heading: &str, items: Vec<impl Display>) {
     if !items.is_empty() {
         page.gap();
         page.line(Cell::styled(HEADING, heading));
-        page.table(INDENT, first_rows(&items, |item| vec![cell(format!("- {item}"))]));
+        for item in items.iter().take(MAX_LISTED) {
+            page.paragraph("  - ", cell(item));
+        }
+        if items.len() > MAX_LISTED {
+            page.paragraph(INDENT, cell(format!("and {} more", items.len() - MAX_LISTED)));
+        }
     }
 }
 
@@ -246,7 +260,8 @@ mod tests {
         for line in [
             "  Evict     refused   by pub/web; waiting will not help",
             "  - disruption budget \"web\" keeps pods that are pinned. Waiting will not help: unpin the pod",
-            "  - Unpin the pod: kubectl label -n shop pod/web-0 example.com/pinned-",
+            "  - Unpin the pod:",
+            "    kubectl label -n shop pod/web-0 example.com/pinned-",
         ] {
             assert!(printed.lines().any(|printed| printed == line), "no {line:?} in:\n{printed}");
         }

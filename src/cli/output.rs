@@ -2,8 +2,10 @@
 //! of it reaches a terminal with its control characters.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     io::{IsTerminal, Write},
+    time::{Duration, Instant},
 };
 
 use clap::builder::styling::{AnsiColor, Style};
@@ -22,6 +24,8 @@ pub const HEADING: Style = Style::new().bold();
 const MAX_LINE: usize = 4096;
 /// For a terminal that does not tell its width.
 const USUAL_WIDTH: usize = 80;
+/// Text is not broken into a column that is narrower than this.
+const NARROWEST: usize = 30;
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug)]
 pub enum Format {
@@ -79,6 +83,35 @@ pub fn tell(message: &str) {
     let _ = writeln!(std::io::stderr(), "{}", clip(message, MAX_LINE));
 }
 
+/// One line on standard error that says what long work is doing, if that is a terminal. Dropping it clears it.
+pub struct ProgressLine {
+    /// `None` if it shows nothing.
+    began: Option<Instant>,
+}
+
+impl ProgressLine {
+    /// Work that ends sooner shows nothing.
+    const PATIENCE: Duration = Duration::from_millis(500);
+
+    pub fn new() -> Self {
+        let can_redraw =
+            std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
+        Self { began: can_redraw.then(Instant::now) }
+    }
+
+    pub fn show(&self, doing: &str) {
+        if self.began.is_some_and(|began| began.elapsed() > Self::PATIENCE) {
+            let _ = write!(std::io::stderr(), "\r\x1b[K{doing}");
+        }
+    }
+}
+
+impl Drop for ProgressLine {
+    fn drop(&mut self) {
+        self.show("");
+    }
+}
+
 fn wants_colour(is_terminal: bool, variable: impl Fn(&'static str) -> Option<OsString>) -> bool {
     is_terminal
         && variable("NO_COLOR").is_none_or(|value| value.is_empty())
@@ -88,11 +121,17 @@ fn wants_colour(is_terminal: bool, variable: impl Fn(&'static str) -> Option<OsS
 pub struct Cell {
     text: String,
     style: Style,
+    /// It is never broken, so that it can be copied.
+    is_whole: bool,
 }
 
 impl Cell {
+    pub fn whole(self) -> Self {
+        Self { is_whole: true, ..self }
+    }
+
     pub fn styled(style: Style, text: impl ToString) -> Self {
-        Self { text: clip(&text.to_string(), MAX_LINE), style }
+        Self { text: clip(&text.to_string(), MAX_LINE), style, is_whole: false }
     }
 }
 
@@ -136,29 +175,28 @@ impl Page {
     }
 
     /// Breaks lines between words to fit a terminal. `lead` begins the first, and the others line up after it.
-    pub fn paragraph(&mut self, lead: &str, Cell { text, style }: Cell) {
-        let room = self.width.map_or(usize::MAX, |width| width.saturating_sub(lead.len()));
-        let mut lines: Vec<String> = Vec::new();
-        for word in text.split(' ') {
-            match lines.last_mut() {
-                Some(line) if line.chars().count() + word.chars().count() < room => {
-                    *line += &format!(" {word}")
-                }
-                _ => lines.push(word.to_owned()),
-            }
-        }
+    pub fn paragraph(&mut self, lead: &str, Cell { text, style, is_whole }: Cell) {
+        let room =
+            self.width.filter(|_| !is_whole).map_or(usize::MAX, |width| width.saturating_sub(lead.len()));
         let (mut lead, hanging) = (lead, " ".repeat(lead.len()));
-        for text in lines {
-            self.table(std::mem::replace(&mut lead, &hanging), vec![vec![Cell { text, style }]]);
+        for line in wrap(&text, room) {
+            self.write(std::mem::replace(&mut lead, &hanging), &line, style);
+            self.text.push('\n');
         }
+    }
+
+    fn write(&mut self, pad: &str, text: &str, style: Style) {
+        let style = if self.colour { style } else { Style::new() };
+        self.text.push_str(&format!("{pad}{style}{text}{style:#}"));
     }
 
     /// Lists problems, each with its fix. Those that have the same one share it. A fix's command stays
     /// whole on a line of its own, to be copied.
     pub fn problems<'a>(&mut self, problems: impl IntoIterator<Item = (String, &'a Fix)>) {
-        let mut groups: Vec<(&Fix, Vec<String>)> = Vec::new();
+        let (mut groups, mut places) = (Vec::<(&Fix, Vec<String>)>::new(), BTreeMap::new());
         for (problem, fix) in problems {
-            match groups.iter_mut().find(|(shared, _)| *shared == fix) {
+            let place = *places.entry(fix).or_insert(groups.len());
+            match groups.get_mut(place) {
                 Some((_, group)) => group.push(problem),
                 None => groups.push((fix, vec![problem])),
             }
@@ -167,17 +205,22 @@ impl Page {
             for problem in problems {
                 self.paragraph("  - ", cell(problem));
             }
-            match &fix.command {
-                Some(command) => {
-                    self.paragraph("    Fix: ", cell(format!("{}:", fix.text)));
-                    self.table("         ", vec![vec![cell(command)]]);
-                }
-                None => self.paragraph("    Fix: ", cell(&fix.text)),
-            }
+            self.fix("    Fix: ", fix);
         }
     }
 
-    /// Aligns columns as kubectl does. The last cell of a row may be of any length.
+    pub fn fix(&mut self, lead: &str, fix: &Fix) {
+        match &fix.command {
+            Some(command) => {
+                self.paragraph(lead, cell(format!("{}:", fix.text)));
+                self.paragraph(&" ".repeat(lead.len()), cell(command).whole());
+            }
+            None => self.paragraph(lead, cell(&fix.text)),
+        }
+    }
+
+    /// Aligns columns as kubectl does. The last cell of a row may be of any length: on a terminal it is broken
+    /// between words, and goes below the row if there is little room beside it.
     pub fn table(&mut self, indent: &str, mut rows: Vec<Vec<Cell>>) {
         let mut widths = Vec::new();
         for row in &mut rows {
@@ -187,16 +230,50 @@ impl Page {
                 *width = cell.text.chars().count().max(*width);
             }
         }
-        for row in rows {
-            let mut pad = indent.to_owned();
-            for (Cell { text, style }, width) in row.into_iter().zip(&widths) {
-                let style = if self.colour { style } else { Style::new() };
-                self.text.push_str(&format!("{pad}{style}{text}{style:#}"));
+        for mut row in rows {
+            let (last, mut pad, mut column) = (row.pop(), indent.to_owned(), indent.len());
+            for (Cell { text, style, .. }, width) in row.iter().zip(&widths) {
+                self.write(&pad, text, *style);
                 pad = " ".repeat(width.saturating_sub(text.chars().count()) + 3);
+                column += width + 3;
             }
-            self.text.push('\n');
+            let Some(last) = last else {
+                self.text.push('\n');
+                continue;
+            };
+            let room = self
+                .width
+                .filter(|_| !last.is_whole)
+                .map_or(usize::MAX, |width| width.saturating_sub(column));
+            let lines = wrap(&last.text, room);
+            let is_cramped =
+                lines.iter().any(|line| line.chars().count() > room) || (lines.len() > 1 && room < NARROWEST);
+            if is_cramped && !row.is_empty() {
+                self.text.push('\n');
+                self.paragraph(&format!("{indent}    "), last);
+                continue;
+            }
+            for line in lines {
+                self.write(&std::mem::replace(&mut pad, " ".repeat(column)), &line, last.style);
+                self.text.push('\n');
+            }
         }
     }
+}
+
+/// Breaks text between words into lines of at most `room` characters. A longer word gets a line of its own.
+fn wrap(text: &str, room: usize) -> Vec<String> {
+    if text.len() <= room {
+        return vec![text.to_owned()];
+    }
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + word.chars().count() < room => *line += &format!(" {word}"),
+            _ => lines.push(word.to_owned()),
+        }
+    }
+    lines
 }
 
 #[cfg(test)]
@@ -223,6 +300,16 @@ mod tests {
             vec![vec![Cell::styled(BAD, "é"), cell("a\x1b[2J\nb"), cell("")], vec![cell("long"), cell(1)]],
         );
         assert_eq!(page.text, "\x1b[31mé\x1b[0m      a [2J b\nlong   1\n");
+    }
+
+    #[test]
+    fn a_last_cell_is_broken_beside_its_row_or_else_below_it() {
+        let rows =
+            || vec![vec![cell("a-long-name"), cell("words that do not fit on one line of the terminal")]];
+        let beside = "a-long-name   words that do not fit on one line of\n              the terminal\n";
+        assert_eq!(Page::fitted(50, |page| page.table("", rows())), beside);
+        let below = "a-long-name\n    words that do not fit on one line of\n    the terminal\n";
+        assert_eq!(Page::fitted(40, |page| page.table("", rows())), below);
     }
 
     #[test]

@@ -92,6 +92,7 @@ fn title(check: Check) -> &'static str {
         Check::PdbsCollide => "PodDisruptionBudgets that collide",
         Check::PdbUncountable => "PodDisruptionBudgets that cannot be counted",
         Check::PdbNeverAllows => "PodDisruptionBudgets that never allow an eviction",
+        Check::PdbSpent => "PodDisruptionBudgets that hold drains until pods are mended",
         Check::WouldRefuse => "requests that audit mode would have refused",
         Check::BudgetSpent => "budgets that have no room until pods are mended",
         Check::Unchecked => "budgets that could not be checked",

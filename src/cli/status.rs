@@ -1,5 +1,7 @@
 //! `levee status`
 
+use std::collections::BTreeMap;
+
 use anyhow::bail;
 use serde::Serialize;
 
@@ -18,9 +20,13 @@ use crate::{
 
 #[derive(clap::Args, Debug)]
 pub struct Status {
-    /// Show only the budgets and control planes of this name, as NAME or pub/NAME
-    #[arg(value_parser = Subject::budget_name)]
-    name: Option<String>,
+    /// Show only a budget or control plane by its NAME, or the budgets over a workload such as deploy/NAME
+    #[arg(value_name = "NAME|KIND/NAME", value_parser = Subject::or_budget)]
+    subject: Option<Subject>,
+
+    /// Show only the budgets that wait for a pod or hold one, and the control planes that are not settled
+    #[arg(long)]
+    waiting: bool,
 
     #[command(flatten)]
     namespaces: Namespaces,
@@ -50,25 +56,39 @@ impl Status {
     pub async fn execute(self, warnings: &mut Warnings) -> anyhow::Result<()> {
         let client = self.login.client().await?;
         let namespace = self.namespaces.resolve(&client);
-        let budgets = status::read(&client, namespace, warnings).await?;
+        let budgets = status::read(&client, namespace, self.subject.as_ref(), warnings).await?;
         let planes = planes::read(&client, namespace, warnings).await?;
         if budgets.is_none() && planes.is_none() {
             bail!(NO_CRD);
         }
         let mut report =
             Report { budgets: budgets.unwrap_or_default(), control_planes: planes.unwrap_or_default() };
-        if let Some(name) = &self.name {
-            report.budgets.budgets.retain(|budget| budget.name == *name);
-            report.control_planes.retain(|plane| plane.name == *name);
+        if let Some(subject) = &self.subject {
+            report.control_planes.retain(|plane| Some(plane.name.as_str()) == subject.as_budget());
             if report.is_empty() {
                 let place =
                     if namespace.is_empty() { "any namespace" } else { &format!("namespace {namespace}") };
-                bail!("there is no budget or control plane {name} in {place}; check its name, and -n");
+                let Subject { kind, name } = subject;
+                match subject.as_budget() {
+                    Some(_) => {
+                        bail!("there is no budget or control plane {name} in {place}; check its name, and -n")
+                    }
+                    None => {
+                        bail!("no budget covers a {} {name} in {place}; check its name, and -n", kind.kind)
+                    }
+                }
             }
         }
+        let has_any = !report.is_empty();
+        if self.waiting {
+            report.budgets.budgets.retain(BudgetReport::waits);
+            report.control_planes.retain(|plane| !matches!(plane.state, State::Settled));
+        }
         self.output.print(&report, |report, page| {
-            if report.is_empty() {
+            if !has_any {
                 tell(&none_found("budgets", namespace));
+            } else if report.is_empty() {
+                tell("Nothing waits.");
             }
             self.render(report, page);
         })
@@ -76,13 +96,9 @@ impl Status {
 
     fn render(&self, report: &Report, page: &mut Page) {
         let budgets = &report.budgets.budgets;
-        let with_settings = budgets.iter().any(|budget| !budget.options.changed().is_empty());
-        let mut columns = vec!["BUDGET", "MODE", "LIMIT", "AVAILABLE", "REQUIRED", "ALLOWED"];
-        if with_settings {
-            columns.push("SETTINGS");
-        }
-        columns.push("WAITING FOR");
-        self.table(page, &columns, budgets.iter().map(|budget| budget_row(budget, with_settings)));
+        let columns = ["BUDGET", "MODE", "LIMIT", "AVAILABLE", "REQUIRED", "ALLOWED", "WAITING FOR"];
+        self.table(page, &columns, budgets.iter().map(|budget| budget_row(budget, self.waiting)));
+        render_settings(budgets, page);
 
         let unguarded = budgets.iter().flat_map(|budget| {
             let row = |pod| vec![cell(&budget.namespace), Cell::styled(SLOW, pod), cell(&budget.name)];
@@ -116,15 +132,44 @@ impl Status {
     }
 }
 
-fn budget_row(budget: &BudgetReport, with_settings: bool) -> Vec<Cell> {
+/// The budgets of a policy share their settings, so each set of them is named once.
+fn render_settings(budgets: &[BudgetReport], page: &mut Page) {
+    let mut by_settings = BTreeMap::<_, Vec<&str>>::new();
+    for budget in budgets {
+        by_settings.entry((budget.options.changed(), &budget.policy)).or_default().push(&budget.name);
+    }
+    let mut rows = vec![header(&["SETTINGS OF", "SETTINGS"])];
+    for ((settings, policy), names) in
+        by_settings.into_iter().filter(|((settings, _), _)| !settings.is_empty())
+    {
+        match policy {
+            Some(policy) if names.len() > 1 => {
+                rows.push(vec![
+                    cell(format!("{} budgets of policy {policy}", names.len())),
+                    cell(settings.join(" ")),
+                ]);
+            }
+            _ => rows.extend(names.into_iter().map(|name| vec![cell(name), cell(settings.join(" "))])),
+        }
+    }
+    if rows.len() > 1 {
+        page.gap();
+        page.table("", rows);
+    }
+}
+
+fn budget_row(budget: &BudgetReport, shows_held: bool) -> Vec<Cell> {
     let waiting_for = match (&budget.problem, &budget.waiting_for, &budget.disrupted_domain) {
         (Some(problem), ..) => Cell::styled(BAD, problem),
         _ if let Some(closure) = &budget.closed => Cell::styled(SLOW, &closure.message),
         (None, Some(pods), Some(domain)) => Cell::styled(SLOW, format!("{domain}: {pods}")),
         (None, Some(pods), None) => Cell::styled(SLOW, pods),
+        (None, None, _) if shows_held && !budget.held.is_empty() => {
+            Cell::styled(SLOW, format!("holds {}", budget.held.join(", ")))
+        }
         (None, None, _) => cell("-"),
     };
-    let mut row = vec![
+    vec![
         cell(&budget.namespace),
         cell(&budget.name),
         cell(format!("{:?}", budget.mode).to_lowercase()),
@@ -137,13 +182,8 @@ fn budget_row(budget: &BudgetReport, with_settings: bool) -> Vec<Cell> {
         )),
         cell(budget.required),
         Cell::styled(if budget.allowed > 0 { GOOD } else { SLOW }, budget.allowed),
-    ];
-    if with_settings {
-        let settings = budget.options.changed().join(" ");
-        row.push(cell(if settings.is_empty() { "-" } else { &settings }));
-    }
-    row.push(waiting_for);
-    row
+        waiting_for,
+    ]
 }
 
 fn plane_row(plane: &PlaneReport) -> Vec<Cell> {

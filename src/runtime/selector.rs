@@ -1,13 +1,14 @@
 //! Label selectors, validated as the API server would. kube's own conversion accepts selectors
 //! that Kubernetes rejects, and matches only against a `BTreeMap`.
 
+mod index;
 mod packed;
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
-pub use self::packed::PackedLabels;
+pub use self::{index::SelectorIndex, packed::PackedLabels};
 use super::text::is_dns_part;
 
 /// Anything that can look a label up.

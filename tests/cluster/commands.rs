@@ -2,7 +2,10 @@
 
 mod advice;
 mod convert;
+mod cures;
 mod drains;
+mod environment;
+mod gates;
 mod habits;
 mod malformed;
 mod outage;

@@ -1,5 +1,6 @@
 //! Whole drains on the real controllers: side by side, and against the same drains under PodDisruptionBudgets.
 
+mod forecast;
 mod order;
 mod paired;
 

@@ -57,7 +57,7 @@ pub struct Verdict {
 
 impl Judgement {
     /// The refusal that the caller gets, since all enforcing budgets must agree. Of several it is the one that
-    /// will last longest.
+    /// will last longest. A PodDisruptionBudget's outlasts a deadline, and the edit that a shut budget advises.
     pub fn refusal(&self) -> Option<&Refusal> {
         let enforced = self.verdicts.iter().filter(|verdict| !verdict.audit);
         let refusals = enforced.filter_map(|verdict| verdict.refusal.as_ref()).chain(&self.pdb);
@@ -68,6 +68,7 @@ impl Judgement {
                 refusal.waiting_can_help(),
                 refusal.cause::<Closed>().is_none(),
                 refusal.relief.is_surging(),
+                refusal.budget.is_some() && (refusal.is_hopeless() || refusal.relief.has_running_deadline()),
             )
         })
     }
@@ -147,7 +148,7 @@ pub fn by_pdbs(namespace: &Namespace, view: &View<'_>, disruption: &Disruption) 
     if disruption.operation != Operation::Evict {
         return None;
     }
-    let cause: Arc<dyn Cause> = match pdb::check(namespace, pod) {
+    let cause: Arc<dyn Cause> = match pdb::check(namespace, pod, view.now.wall) {
         Some(held) => Arc::new(held),
         None => Arc::new(RoomTaken { moving: pdb::room_kept_for(namespace.index(), pod)?.name.clone() }),
     };

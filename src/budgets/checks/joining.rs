@@ -12,7 +12,7 @@ use super::{
 use crate::budgets::index::pod::Pod;
 
 /// From a node's first ask, to the second. It is less than the time for which a request can be held.
-const SETTLING: Duration = Duration::from_millis(1900);
+pub const SETTLING: Duration = Duration::from_millis(1900);
 
 #[derive(Debug)]
 struct Joining {

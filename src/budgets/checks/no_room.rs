@@ -18,8 +18,14 @@ pub struct NoRoom {
     limit: Limit,
     /// The total that an annotation sets in place of the workloads' size.
     fixed_total: Option<u32>,
+    /// It leaves out pods of its workloads, as one for a database's primary does.
+    is_for_a_role: bool,
     budget: EditTarget,
 }
+
+/// Why further replicas are no cure for a budget that leaves out pods of its workload.
+pub(super) const FOR_A_ROLE: &str =
+    "It covers only some of its workload's pods, so hand the pod's role to another, or loosen it";
 
 pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause>> {
     Some(Arc::new(find(count, disruption)?))
@@ -42,12 +48,18 @@ impl NoRoom {
             floor,
             limit: settings.limit,
             fixed_total: settings.total,
+            is_for_a_role: count.budget.members.by_owner.iter().any(|(owner, covered)| {
+                owner.as_ref().is_some_and(|owner| count.index().pods.active_of(owner) > covered.active)
+            }),
             budget: EditTarget::budget(count),
         }
     }
 
     /// The advice for a budget that has no room even with every pod available.
     fn advice_when_too_tight(&self) -> Advice {
+        if self.is_for_a_role {
+            return self.budget.advise("Waiting will not help, and nor will more replicas", FOR_A_ROLE);
+        }
         let Counts { size, desired, .. } = self.shortage.counts;
         let has_room = |size: &u32| *size > self.limit.desired(self.fixed_total.unwrap_or(*size));
         // A percentage below 100 leaves room within a hundred replicas.

@@ -9,7 +9,8 @@ use super::{
     Count, Disruption,
     advice::Advice,
     cause::{Cause, Waiting},
-    closed, other_domain, pdb,
+    closed, other_domain,
+    pdb::PdbProblem,
     shortage::Shortage,
 };
 use crate::budgets::{
@@ -71,8 +72,11 @@ pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause
     };
     pods.retain(|pod| older.get(&*pod.node).is_some_and(|node| keeps_room(count, line, pod, node)));
     pods.sort_by_key(|pod| older.get(&*pod.node).map(|node| node.rank));
+    behind(count, disruption, pods)
+}
 
-    // The eviction is judged as if those pods had gone already.
+/// Judges the eviction as if the `pods` of older drains had gone already, in their order.
+pub(super) fn behind(count: &Count<'_>, disruption: &Disruption, pods: Vec<&Pod>) -> Option<Arc<dyn Cause>> {
     let mut after = count.clone();
     for pod in pods {
         after.reserve(pod, Disruption::new(Operation::Evict, pod.clone()).reservation(0, [].into()));
@@ -142,7 +146,7 @@ fn is_held_elsewhere(count: &Count<'_>, pod: &Pod) -> bool {
     }
     // A zone that is only being drained passes its turn on. One with a broken pod does not.
     let is_stuck_in_zone = other_domain::beside(count, pod).is_some() && Shortage::of(count).broken > 0;
-    is_stuck_in_zone || pdb::check(count.namespace, pod).is_some()
+    is_stuck_in_zone || PdbProblem::holding(count.index(), pod).is_some()
 }
 
 impl Cause for OlderDrain {

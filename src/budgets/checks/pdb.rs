@@ -3,9 +3,15 @@
 
 use std::fmt;
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::{
-    advice::{Advice, EditTarget, Manager},
+    advice::{Advice, EditTarget, Fix, Manager},
+    bad_rollout::BadRollout,
     cause::{Cause, Waiting},
+    no_room::FOR_A_ROLE,
+    shell::ShellCommand,
+    shortage::trouble,
 };
 use crate::budgets::{
     count::namespace::Namespace,
@@ -23,7 +29,41 @@ pub struct HeldByPdb {
     /// The limit of the one PodDisruptionBudget leaves no room at any size.
     never_allows: bool,
     pdbs: EditTarget,
+    workload: WorkloadState,
 }
+
+/// What the pods of the held pod's workload tell.
+#[derive(Debug, Default)]
+struct WorkloadState {
+    /// The PodDisruptionBudget leaves out some of them, as one for a database's primary does.
+    is_partly_covered: bool,
+    /// The covered pods that are not on their way to being Ready, each with why.
+    broken: Vec<String>,
+    bad_rollout: Option<BadRollout>,
+    /// The held pod itself is not Ready.
+    holds_unready: bool,
+}
+
+impl WorkloadState {
+    fn of(namespace: &Namespace, pdb: &Pdb, held: &Pod, now: Timestamp) -> Self {
+        let mut state = Self { holds_unready: held.state == State::NotReady, ..Self::default() };
+        for pod in namespace.index().workload_pods(held).filter(|pod| pod.is_active()) {
+            if !pdb.covers(pod) {
+                state.is_partly_covered = true;
+            } else if let Some(why) = pod.why_unavailable().and_then(|why| trouble(pod, why, now.as_second()))
+            {
+                if state.bad_rollout.is_none() && state.broken.len() < NAMED {
+                    state.bad_rollout = BadRollout::behind(pod, &namespace.name, namespace.index());
+                }
+                state.broken.push(format!("{} ({why})", pod.name));
+            }
+        }
+        state
+    }
+}
+
+/// The most broken pods that a message names.
+const NAMED: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PdbProblem {
@@ -37,42 +77,103 @@ pub enum PdbProblem {
     Spent { name: String, status: Status },
 }
 
-pub fn check(namespace: &Namespace, pod: &Pod) -> Option<HeldByPdb> {
-    if !pod.is_active() || pod.state == State::Pending {
-        return None;
+impl PdbProblem {
+    /// `None` if the PodDisruptionBudget allows a disruption.
+    pub fn of(pdb: &Pdb) -> Option<Self> {
+        let name = pdb.name.clone();
+        match (&pdb.failure, pdb.status) {
+            (Some(cause), _) => Some(Self::Failed { name, cause: cause.clone() }),
+            (None, None) => Some(Self::Uncounted(name)),
+            (None, Some(status)) if status.disruptions_allowed <= 0 => Some(Self::Spent { name, status }),
+            (None, Some(_)) => None,
+        }
     }
-    let covering: Vec<&Pdb> = namespace.index().pdbs.values().filter(|pdb| pdb.covers(pod)).collect();
-    match covering[..] {
-        [] => None,
-        [pdb] if pdb.charges_for(pod) => HeldByPdb::one(&namespace.name, pdb),
-        [_] => None,
-        _ => Some(HeldByPdb::several(&namespace.name, covering.iter().map(|pdb| pdb.name.clone()).collect())),
+
+    /// Why Kubernetes would not evict the pod.
+    pub fn holding(index: &Index, pod: &Pod) -> Option<Self> {
+        if !pod.is_active() || pod.state == State::Pending {
+            return None;
+        }
+        let covering = Vec::from_iter(index.pdbs.covering(pod));
+        match covering[..] {
+            [pdb] if pdb.charges_for(pod) => Self::of(pdb),
+            [] | [_] => None,
+            _ => Some(Self::Several(covering.iter().map(|pdb| pdb.name.clone()).collect())),
+        }
+    }
+
+    /// Whether it would last even if every pod were Ready.
+    pub fn is_hopeless(&self) -> bool {
+        match self {
+            Self::Uncounted(_) => false,
+            Self::Spent { status, .. } => status.expected_pods <= status.desired_healthy,
+            Self::Several(_) | Self::Failed { .. } => true,
+        }
+    }
+}
+
+pub fn check(namespace: &Namespace, pod: &Pod, now: Timestamp) -> Option<HeldByPdb> {
+    match PdbProblem::holding(namespace.index(), pod)? {
+        PdbProblem::Several(names) => Some(HeldByPdb::several(&namespace.name, names)),
+        _ => HeldByPdb::one(namespace, namespace.index().pdbs.covering(pod).next()?, pod, now),
     }
 }
 
 impl HeldByPdb {
-    /// `None` if the PodDisruptionBudget allows a disruption.
-    pub fn one(namespace: &str, pdb: &Pdb) -> Option<Self> {
-        let name = pdb.name.clone();
-        let problem = match (&pdb.failure, pdb.status) {
-            (Some(cause), _) => PdbProblem::Failed { name, cause: cause.clone() },
-            (None, None) => PdbProblem::Uncounted(name),
-            (None, Some(status)) if status.disruptions_allowed <= 0 => PdbProblem::Spent { name, status },
-            (None, Some(_)) => return None,
-        };
+    /// `None` if the PodDisruptionBudget, which covers `pod`, allows a disruption.
+    pub fn one(namespace: &Namespace, pdb: &Pdb, pod: &Pod, now: Timestamp) -> Option<Self> {
         let pdbs = EditTarget {
-            namespace: namespace.to_owned(),
+            namespace: namespace.name.clone(),
             objects: vec![format!("pdb/{}", pdb.name)],
             manager: pdb.manager.clone().map(Manager::Owner),
         };
-        Some(Self { problem, never_allows: pdb.limit.never_allows(), pdbs })
+        Some(Self {
+            problem: PdbProblem::of(pdb)?,
+            never_allows: pdb.limit.never_allows(),
+            pdbs,
+            workload: WorkloadState::of(namespace, pdb, pod, now),
+        })
     }
 
     /// `names` are those of the PodDisruptionBudgets that all cover one pod.
     pub fn several(namespace: &str, names: Vec<String>) -> Self {
         let objects = names.iter().map(|name| format!("pdb/{name}")).collect();
         let pdbs = EditTarget { namespace: namespace.to_owned(), objects, manager: None };
-        Self { problem: PdbProblem::Several(names), never_allows: false, pdbs }
+        Self {
+            problem: PdbProblem::Several(names),
+            never_allows: false,
+            pdbs,
+            workload: WorkloadState::default(),
+        }
+    }
+
+    /// Some of the pods that have to be mended.
+    pub fn broken_pods(&self) -> String {
+        let broken = &self.workload.broken;
+        let mut named = Vec::from_iter(broken.iter().take(NAMED).cloned());
+        if broken.len() > NAMED {
+            named.push(format!("{} more", broken.len() - NAMED));
+        }
+        named.join(", ")
+    }
+
+    fn advice_for_broken_pods(&self) -> Advice {
+        let summary = format!("Waiting alone will not help: it needs {}", self.broken_pods());
+        if let Some(rollout) = &self.workload.bad_rollout {
+            return Advice { summary: Some(summary), notes: vec![rollout.sentence()], fix: rollout.fix() };
+        }
+        if !self.workload.holds_unready {
+            return Advice::new(summary, format!("Mend {}", self.broken_pods()));
+        }
+        let change = "Set unhealthyPodEvictionPolicy: AlwaysAllow, so that pods which are not Ready may go";
+        if self.pdbs.manager.is_some() {
+            return self.pdbs.advise(summary, change);
+        }
+        let (objects, patch) =
+            (self.objects().join(" "), r#"{"spec":{"unhealthyPodEvictionPolicy":"AlwaysAllow"}}"#);
+        let command =
+            ShellCommand::new(["kubectl", "patch", "-n", &self.pdbs.namespace, &objects, "-p", patch]);
+        Advice::new(summary, Fix::with_command(change, command))
     }
 
     /// The PodDisruptionBudgets, as `kubectl get` would take them.
@@ -92,11 +193,14 @@ impl Cause for HeldByPdb {
 
     fn waiting(&self) -> Waiting {
         match &self.problem {
-            PdbProblem::Uncounted(_) => Waiting::CanHelp,
-            PdbProblem::Spent { status, .. } if status.expected_pods > status.desired_healthy => {
-                Waiting::CanHelp
+            problem if problem.is_hopeless() => Waiting::Hopeless,
+            PdbProblem::Spent { status, .. }
+                if status.expected_pods.saturating_sub_unsigned(self.workload.broken.len() as u32)
+                    <= status.desired_healthy =>
+            {
+                Waiting::NeedsRepair
             }
-            _ => Waiting::Hopeless,
+            _ => Waiting::CanHelp,
         }
     }
 
@@ -110,8 +214,10 @@ impl Cause for HeldByPdb {
                 let fix = format!("Wait for, or mend, the pods of {}", self.objects().join(" "));
                 return Advice::new("Waiting can help", fix);
             }
+            _ if self.waiting() == Waiting::NeedsRepair => return self.advice_for_broken_pods(),
             PdbProblem::Several(_) => "Leave the pod under one PodDisruptionBudget only",
             _ if self.never_allows => "Loosen the PodDisruptionBudget, which has no room at any size",
+            PdbProblem::Spent { .. } if self.workload.is_partly_covered => FOR_A_ROLE,
             PdbProblem::Spent { status, .. } if status.expected_pods > 0 => {
                 "Scale up, or loosen the PodDisruptionBudget"
             }
@@ -155,11 +261,11 @@ impl fmt::Display for PdbProblem {
 }
 
 /// A pod that a surge is moving, and for which the room in `pod`'s PodDisruptionBudget is kept.
-pub fn room_kept_for<'a>(index: &'a Index, pod: &Pod) -> Option<&'a Pod> {
+pub fn room_kept_for<'a>(index: &'a Index, pod: &'a Pod) -> Option<&'a Pod> {
     if pod.detached().is_some() || index.pods.detached().next().is_none() {
         return None;
     }
-    let pdb = index.pdbs.values().find(|pdb| pdb.covers(pod) && pdb.charges_for(pod))?;
+    let pdb = index.pdbs.covering(pod).find(|pdb| pdb.charges_for(pod))?;
     let allowed = usize::try_from(pdb.status?.disruptions_allowed).ok()?;
     let mut moving = index
         .pods

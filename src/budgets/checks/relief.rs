@@ -29,7 +29,11 @@ impl Relief {
 
     /// Whether the refusal ends even if nobody does anything.
     pub fn is_coming(&self) -> bool {
-        self.is_surging() || matches!(self.deadline, Some(Deadline::Running { .. }))
+        self.is_surging() || self.has_running_deadline()
+    }
+
+    pub fn has_running_deadline(&self) -> bool {
+        matches!(self.deadline, Some(Deadline::Running { .. }))
     }
 
     /// The advice for a refusal that has this cause and this relief.
@@ -41,7 +45,7 @@ impl Relief {
         if self.is_surging() {
             summary = None;
             fix = "Drain the pod's node, or repeat the eviction every few seconds until its replacement is Ready".into();
-        } else if self.is_coming() && cause.waiting() == Waiting::Hopeless {
+        } else if self.is_coming() && matches!(cause.waiting(), Waiting::Hopeless | Waiting::NeedsRepair) {
             // The summary would say that waiting cannot help, and the deadline makes that untrue.
             summary = None;
         }

@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc};
 
 use super::{
     advice::{Advice, Fix},
+    bad_rollout::BadRollout,
     cause::Waiting,
     shell::ShellCommand,
 };
@@ -41,6 +42,8 @@ pub struct Shortage {
     pub ownerless: u32,
     /// The command that forgets pods which are missing from a remembered size, if any are.
     recount: Option<ShellCommand>,
+    /// What has made the broken pods, if a rollout has.
+    bad_rollout: Option<BadRollout>,
 }
 
 impl Shortage {
@@ -75,8 +78,12 @@ impl Shortage {
         settling: impl Iterator<Item = &'a Arc<str>>,
     ) -> Self {
         let (mut broken, mut starting, mut broken_pods) = (Vec::new(), Vec::new(), 0);
+        let mut bad_rollout = None;
         for (pod, why) in unavailable {
             let trouble = trouble(pod, why, count.view.now.wall.as_second());
+            if trouble.is_some() && bad_rollout.is_none() && broken.len() < NAMED {
+                bad_rollout = BadRollout::behind(pod, &count.namespace.name, count.index());
+            }
             broken_pods += u32::from(trouble.is_some());
             let names = if trouble.is_some() { &mut broken } else { &mut starting };
             if names.len() < NAMED {
@@ -92,6 +99,7 @@ impl Shortage {
             shard: None,
             named: broken.into_iter().chain(starting).take(NAMED).collect(),
             broken: broken_pods,
+            bad_rollout,
             missing_names: missing_names(count).take(NAMED).collect(),
             unavailable: count.active.saturating_sub(count.pods.available),
             missing: count.pods.size.saturating_sub(count.active),
@@ -124,8 +132,11 @@ impl Shortage {
         }
     }
 
-    /// Advises `fix`, and a recount if pods are missing from a remembered size.
+    /// Advises `fix`, and a recount if pods are missing from a remembered size. A bad rollout has its own fix.
     pub fn advice(&self, summary: String, fix: String) -> Advice {
+        if let Some(rollout) = &self.bad_rollout {
+            return Advice { summary: Some(summary), notes: vec![rollout.sentence()], fix: rollout.fix() };
+        }
         let Some(command) = &self.recount else { return Advice::new(summary, fix) };
         Advice {
             summary: Some(summary),
@@ -152,7 +163,7 @@ impl Shortage {
 }
 
 /// Why an unavailable pod is not just starting or leaving. `now` is in Unix seconds.
-fn trouble(pod: &Pod, why: &str, now: i64) -> Option<String> {
+pub(super) fn trouble(pod: &Pod, why: &str, now: i64) -> Option<String> {
     if !matches!(pod.state, State::Pending | State::NotReady) {
         return None;
     }

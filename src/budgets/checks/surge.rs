@@ -255,7 +255,7 @@ pub fn deployment<'a>(namespace: &'a Namespace, set: Option<&Owner>, pod: &Pod) 
             budget.name()
         ));
     }
-    match pdbs.values().find(|pdb| pdb.covers(pod) && pdb.mentions(TEMPLATE_HASH)) {
+    match pdbs.covering(pod).find(|pdb| pdb.mentions(TEMPLATE_HASH)) {
         Some(pdb) => Err(format!("PodDisruptionBudget {} selects on {TEMPLATE_HASH}", pdb.name)),
         None => Ok(owner),
     }

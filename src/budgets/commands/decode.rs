@@ -76,6 +76,26 @@ fn remove(object: &mut Value, path: &Path) -> Option<Value> {
     }
 }
 
+/// Visits each object of a kind. Returns false if the user may not list it.
+pub async fn list<T: DeserializeOwned>(
+    client: &kube::Client,
+    kind: Kind,
+    namespace: &str,
+    warnings: &mut Warnings,
+    mut visit: impl FnMut(T),
+) -> anyhow::Result<bool> {
+    let visit_raw = |object: Box<RawValue>| {
+        if let Some(object) = leniently(kind, &object, warnings) {
+            visit(object);
+        }
+    };
+    match kind.preferred().api(client, namespace).each("", visit_raw).await {
+        Ok(()) => Ok(true),
+        Err(error) if error.is_forbidden() => Ok(false),
+        Err(error) => Err(error.advice(&kind.listing(namespace))),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use k8s_openapi::api::core::v1::Node;

@@ -120,7 +120,7 @@ pub async fn read(
     let asked_about = |pod: &Pod| subject.kind != PODS || *pod.name == *subject.name;
     survey.read_pods(asked_about).await?;
     survey.read_pdbs().await?;
-    survey.read_obstacles(asked_about).await?;
+    survey.read_obstacles(|snapshot, pod| asked_about(pod) && snapshot.wants_surge(pod)).await?;
     if !survey.has_crd() {
         survey.warn(format!("only PodDisruptionBudgets count: {NO_CRD}"));
     }
@@ -183,7 +183,7 @@ pub(super) async fn explain(
 }
 
 /// The pods that the question is about. `None` if the subject does not exist.
-fn pods_of(Subject { kind, name }: &Subject, snapshot: &Snapshot) -> Option<Vec<Pod>> {
+pub(super) fn pods_of(Subject { kind, name }: &Subject, snapshot: &Snapshot) -> Option<Vec<Pod>> {
     let index = snapshot.namespace.index();
     Some(match *kind {
         PODS => vec![index.pods.get(name)?.clone()],
@@ -234,7 +234,7 @@ impl Explainer<'_> {
     }
 
     async fn answer(&mut self, pod: &Pod, operation: Operation) -> Answer {
-        let Ruling { mut refusals, audited, exemption, unanswered, gates } =
+        let Ruling { mut refusals, audited, exemption, unanswered, gates, .. } =
             self.snapshot.rule(pod, operation, self.cluster);
         if refusals.is_empty() {
             refusals = gates;
@@ -252,7 +252,8 @@ impl Explainer<'_> {
         if unanswered {
             self.advise(outage::revive());
         }
-        for refusal in &refusals {
+        let is_hopeless = refusals.iter().any(|refusal| !refusal.waiting_can_help());
+        for refusal in refusals.iter().filter(|refusal| !(is_hopeless && refusal.waiting_can_help())) {
             self.advise(refusal.advice().fix);
         }
         let refused = |refusal: &Refusal, reply: &Reply| Refused {
@@ -328,9 +329,9 @@ fn emergency_exit(namespace: &str, pods: &[PodAnswers]) -> Option<Fix> {
 
 impl PdbReport {
     fn new(snapshot: &Snapshot, pdb: &Pdb) -> Self {
-        let is_unavailable =
-            |pod: &&Pod| matches!(pod.state, State::Pending | State::NotReady) && pdb.covers(pod);
-        let unavailable = snapshot.namespace.index().pods.iter().filter(is_unavailable);
+        let unavailable = snapshot
+            .pods_under_pdb(&pdb.name)
+            .filter(|pod| matches!(pod.state, State::Pending | State::NotReady));
         Self {
             name: pdb.name.clone(),
             counts: pdb.status.map(|status| PdbCounts {

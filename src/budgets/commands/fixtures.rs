@@ -33,7 +33,7 @@ fn pinned() -> (Snapshot, Cluster) {
     let mut snapshot = Snapshot::new("shop");
     snapshot.namespace.set_budget(serde_json::from_value(budget).unwrap(), cluster.now);
     snapshot.namespace.set_pod("web-0", Some(pod));
-    snapshot.details.insert("web-0".into(), PodDetails::default().into());
+    std::sync::Arc::make_mut(&mut snapshot.details).insert("web-0".into(), PodDetails::default().into());
     snapshot.namespace.refresh_all(&cluster.view());
     (snapshot, cluster)
 }
@@ -46,6 +46,13 @@ pub async fn explain_pinned_pod() -> Explanation {
 pub fn drain_pinned_pod() -> Forecast {
     let (snapshot, cluster) = pinned();
     let snapshots = [("shop".to_owned(), snapshot)].into();
-    let forecaster = Forecaster { snapshots: &snapshots, cluster: &cluster, nodes: None, inventory: None };
-    forecaster.forecast(["n".to_owned()].into()).unwrap()
+    let forecaster = Forecaster {
+        snapshots: &snapshots,
+        cluster: &cluster,
+        nodes: None,
+        inventory: None,
+        knows_quotas: true,
+        ignored: &[],
+    };
+    forecaster.each([(String::new(), ["n".to_owned()].into())].into(), &|_| {}).unwrap().remove("").unwrap()
 }

@@ -1,41 +1,54 @@
 //! What `kubectl drain` would do to some nodes, without doing it.
 //!
 //! [`rehearsal`] plays the drain through with the webhook's own checks, and [`scheduler`] finds nodes for
-//! the replacements.
+//! the replacements. [`upgrade`] plays one drain after another, by the clock.
 
+mod choice;
+mod forecaster;
+mod ignored;
 mod inventory;
 mod kubectl;
 pub(super) mod needs;
 mod nodes;
+pub(super) mod quotas;
 mod rehearsal;
 mod resources;
 mod scheduler;
+mod stage;
+pub mod upgrade;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 
-use self::{inventory::Inventory, nodes::NodeInfos, rehearsal::Rehearsal, scheduler::Scheduler};
+pub(super) use self::forecaster::Forecaster;
+pub use self::ignored::Ignored;
+use self::{
+    inventory::Inventory,
+    upgrade::{Plan, Upgrade},
+};
 use super::{
     Fix, Warnings,
     probe::Presence,
-    snapshot::{Cluster, Snapshot},
+    snapshot::Snapshot,
     survey::{NO_CRD, Survey},
 };
 use crate::{
     budgets::{
         api::schedule::{self, Schedule},
-        checks::closed::schedules_of,
         index::pod::Pod,
     },
     runtime::time::between,
 };
+
+/// Is told in a few words what long work is doing.
+pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 
 pub struct Question<'a> {
     pub nodes: &'a [String],
@@ -48,6 +61,26 @@ pub struct Question<'a> {
     pub assume_room: bool,
     /// When the drain begins. `None` is now.
     pub at: Option<Timestamp>,
+    pub ignored: &'a [Ignored],
+    /// Asks for a forecast of the whole upgrade too.
+    pub upgrade: Option<Plan>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Answer {
+    pub finishes: bool,
+    /// By the node's name, or the label's value. Each starts from the cluster as it is now.
+    pub drains: BTreeMap<String, Forecast>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forecast: Option<Upgrade>,
+}
+
+impl Answer {
+    /// Whether some workload would have no available pod for a while.
+    pub fn has_outage(&self) -> bool {
+        self.forecast.as_ref().is_some_and(|upgrade| !upgrade.outages.is_empty())
+            || self.drains.values().flat_map(|drain| &drain.pods).any(|pod| pod.prediction.outage.is_some())
+    }
 }
 
 /// Which of the chosen nodes are drained at the same time.
@@ -125,6 +158,7 @@ pub struct PodForecast {
 
 /// What becomes of one pod.
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Prediction {
     pub fate: Fate,
     /// The budgets and PDBs that hold it.
@@ -134,6 +168,10 @@ pub struct Prediction {
     pub remedy: Option<Fix>,
     /// What it costs to evict it.
     pub warnings: Vec<String>,
+    /// How long settings make it wait, beyond the time that replacements take to start.
+    pub wait_seconds: Option<u64>,
+    /// The workload that has no available pod once it has gone.
+    pub outage: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -152,7 +190,15 @@ pub enum Fate {
 
 impl From<Fate> for Prediction {
     fn from(fate: Fate) -> Self {
-        Self { fate, by: Vec::new(), reason: None, remedy: None, warnings: Vec::new() }
+        Self {
+            fate,
+            by: Vec::new(),
+            reason: None,
+            remedy: None,
+            warnings: Vec::new(),
+            wait_seconds: None,
+            outage: None,
+        }
     }
 }
 
@@ -168,201 +214,54 @@ impl Prediction {
     }
 }
 
-/// A forecast for each turn, by its name. Each starts from the cluster as it is now.
 pub async fn read(
     client: &Client,
     question: &Question<'_>,
+    progress: Progress<'_>,
     warnings: &mut Warnings,
-) -> Result<BTreeMap<String, Forecast>> {
-    let (chosen, nodes) = read_nodes(client, question, warnings).await?;
-    let turns = split_into_turns(&chosen, question.turns, nodes.as_ref(), warnings)?;
+) -> Result<Answer> {
+    progress("Reading the cluster");
+    let (chosen, nodes) = choice::read_nodes(client, question, warnings).await?;
+    let turns = choice::split_into_turns(&chosen, question.turns, nodes.as_ref(), warnings)?;
     let mut survey = Survey::of_budgets(client, question.namespace, warnings).await?;
     let is_chosen = |pod: &Pod| chosen.contains(&*pod.node);
     survey.read_pods(is_chosen).await?;
     survey.read_pdbs().await?;
-    survey.read_obstacles(is_chosen).await?;
+    survey.read_obstacles(|snapshot, pod| is_chosen(pod) && snapshot.wants_surge(pod)).await?;
     if !survey.has_crd() {
         survey.warn(format!("only PodDisruptionBudgets count: {NO_CRD}"));
     }
-    let Survey { snapshots, mut cluster, .. } = survey;
+    let Survey { snapshots, mut cluster, labels, knows_quotas, .. } = survey;
     cluster.now.wall = question.at.unwrap_or(cluster.now.wall);
     let mut inventory = None;
     if nodes.is_some() && !question.assume_room {
         let inventory = inventory.insert(Inventory::read(client, warnings).await?);
+        inventory.namespaces = labels;
         if snapshots.values().any(|snapshot| has_claims_on(&chosen, snapshot)) {
             inventory.read_volumes(client, question.namespace, warnings).await?;
         }
     }
-    let forecaster =
-        Forecaster { snapshots: &snapshots, cluster: &cluster, nodes: nodes.as_ref(), inventory };
-    turns.into_iter().map(|(name, drained)| Ok((name, forecaster.forecast(drained)?))).collect()
+    let forecaster = Forecaster {
+        snapshots: &snapshots,
+        cluster: &cluster,
+        nodes: nodes.as_ref(),
+        inventory,
+        knows_quotas,
+        ignored: question.ignored,
+    };
+    warnings
+        .extend(forecaster.needless_ignores().map(|ignored| format!("--ignore {ignored} matches no pod")));
+    let drains = forecaster.each(turns, progress)?;
+    let mut order = question.nodes.to_vec();
+    order.extend(chosen);
+    let forecast = question.upgrade.map(|plan| upgrade::forecast(&forecaster, order, plan, progress));
+    let finishes = drains.values().all(|drain| drain.finishes)
+        && forecast.as_ref().is_none_or(|upgrade| upgrade.finishes);
+    Ok(Answer { finishes, drains, forecast })
 }
 
 /// Whether a pod on one of these nodes has a PersistentVolumeClaim.
 fn has_claims_on(nodes: &BTreeSet<String>, snapshot: &Snapshot) -> bool {
     let mut pods = snapshot.namespace.index().pods.iter().filter(|pod| nodes.contains(&*pod.node));
     pods.any(|pod| snapshot.details.get(&pod.name).is_some_and(|details| !details.needs.claims.is_empty()))
-}
-
-/// Makes forecasts from what has been read, with no further I/O.
-pub(super) struct Forecaster<'a> {
-    pub snapshots: &'a BTreeMap<String, Snapshot>,
-    pub cluster: &'a Cluster,
-    /// `None` if the user may not list nodes.
-    pub nodes: Option<&'a NodeInfos>,
-    /// `None` if every replacement is taken to find a node.
-    pub inventory: Option<Inventory>,
-}
-
-impl Forecaster<'_> {
-    pub fn forecast(&self, drained: BTreeSet<String>) -> Result<Forecast> {
-        let cluster = self.cluster.draining(&drained);
-        let (mut flags, mut pods) = (BTreeSet::new(), Vec::new());
-        let (mut originals, mut rehearsals, mut schedules) = (Vec::new(), Vec::new(), Vec::new());
-        for snapshot in self.snapshots.values() {
-            let (index, mut leaving) = (snapshot.namespace.index(), Vec::new());
-            for pod in index.pods.iter().filter(|pod| drained.contains(&*pod.node)) {
-                let Some(details) = snapshot.details.get(&pod.name) else { continue };
-                if let Some(prediction) = kubectl::skips(index, pod, details, &mut flags) {
-                    pods.push(self.pod_forecast(snapshot, pod, prediction));
-                } else {
-                    snapshot.ensure_visible(pod, self.cluster)?;
-                    leaving.push(pod.clone());
-                    if pod.is_available()
-                        && !pod.no_protect
-                        && cluster.out_of_reach(&snapshot.namespace.name).is_none()
-                    {
-                        schedules.extend(schedules_of(&snapshot.namespace, pod));
-                    }
-                }
-            }
-            if !leaving.is_empty() {
-                originals.push(snapshot);
-                rehearsals.push(Rehearsal::new(snapshot.clone(), &cluster, leaving));
-            }
-        }
-        let known = self.nodes.zip(self.inventory.as_ref());
-        rehearsal::play(
-            &mut rehearsals,
-            known.map(|(nodes, inventory)| Scheduler::new(nodes, &drained, inventory)),
-        );
-        for (snapshot, rehearsal) in originals.into_iter().zip(rehearsals) {
-            for (pod, prediction) in rehearsal.into_predictions() {
-                pods.push(self.pod_forecast(snapshot, &pod, prediction));
-            }
-        }
-        pods.sort_by_cached_key(|pod| (pod.prediction.fate, pod.namespace.clone(), pod.name.clone()));
-        let finishes = pods.iter().all(|pod| pod.prediction.fate < Fate::Stuck);
-        Ok(Forecast {
-            nodes: drained,
-            finishes,
-            closed: Closed::of(schedules, cluster.now.wall),
-            levee: self.cluster.levee,
-            flags,
-            pods,
-            not_considered: self.not_considered(),
-        })
-    }
-
-    fn pod_forecast(&self, snapshot: &Snapshot, pod: &Pod, mut prediction: Prediction) -> PodForecast {
-        let node = self.nodes.and_then(|nodes| nodes.get(&*pod.node));
-        if matches!(prediction.fate, Fate::Now | Fate::Waits)
-            && let Some(details) = snapshot.details.get(&pod.name)
-            && let Some(stuck) = kubectl::hangs_on(pod, details, node, self.cluster.now.wall)
-        {
-            prediction = stuck;
-        }
-        let (name, node) = (pod.name.to_string(), pod.node.to_string());
-        PodForecast { namespace: snapshot.namespace.name.clone(), name, node, prediction }
-    }
-
-    /// What can make a real drain go otherwise.
-    fn not_considered(&self) -> Vec<&'static str> {
-        let budgets = || self.snapshots.values().flat_map(|snapshot| snapshot.namespace.budgets());
-        let mut unknown = Vec::new();
-        if budgets().any(|budget| budget.settings.gate.is_some()) {
-            unknown.push("what gates will answer");
-        }
-        if budgets().any(|budget| budget.settings.surges() || budget.settings.deadline.is_some()) {
-            unknown.push("whether levee has its role for remedies");
-        }
-        match &self.inventory {
-            None => unknown.push("whether replacements find a node"),
-            Some(inventory) => {
-                if inventory.loads.is_none() {
-                    unknown.push("free resources (you may not list all pods)");
-                }
-                if inventory.lacks_volumes {
-                    unknown.push("volumes (you may not list them or their claims)");
-                }
-                unknown.extend(["pod affinity", "host ports", "attach limits", "preemption", "autoscalers"]);
-            }
-        }
-        unknown.push("other webhooks");
-        unknown
-    }
-}
-
-/// The names of the chosen nodes, and all nodes if the user may list them.
-async fn read_nodes(
-    client: &Client,
-    question: &Question<'_>,
-    warnings: &mut Warnings,
-) -> Result<(BTreeSet<String>, Option<NodeInfos>)> {
-    let Question { nodes: named, selector, namespace, turns, .. } = *question;
-    let mut chosen: BTreeSet<String> = named.iter().cloned().collect();
-    let needs_no_list = !namespace.is_empty() && !named.is_empty() && !matches!(turns, Turns::EachValue(_));
-    let all = match nodes::list(client, "", warnings).await {
-        Ok(all) => all,
-        Err(error) if error.is_forbidden() && needs_no_list => {
-            warnings
-                .push("you may not list nodes: assuming that these exist and that others have room".into());
-            return Ok((chosen, None));
-        }
-        Err(error) => return Err(error.advice("list nodes")),
-    };
-    if named.is_empty() {
-        let selected = nodes::list(client, selector, warnings).await;
-        chosen.extend(selected.map_err(|error| error.advice("select nodes with -l"))?.into_keys());
-    }
-    if let Some(name) = chosen.iter().find(|name| !all.contains_key(*name)) {
-        bail!("there is no node {name}; see `kubectl get nodes`");
-    }
-    if all.is_empty() {
-        bail!("the cluster has no nodes");
-    }
-    if chosen.is_empty() {
-        bail!("no node matches {selector}; see `kubectl get nodes --show-labels`");
-    }
-    Ok((chosen, Some(all)))
-}
-
-fn split_into_turns(
-    chosen: &BTreeSet<String>,
-    turns: Turns<'_>,
-    nodes: Option<&NodeInfos>,
-    warnings: &mut Warnings,
-) -> Result<NodesByTurn> {
-    let (mut by_turn, mut unlabelled) = (NodesByTurn::new(), 0);
-    for node in chosen {
-        let turn = match turns {
-            Turns::Together => Some(""),
-            Turns::EachNode => Some(node.as_str()),
-            Turns::EachValue(label) => nodes.and_then(|nodes| nodes.get(node)?.label(label)),
-        };
-        if let Some(turn) = turn {
-            by_turn.entry(turn.to_owned()).or_default().insert(node.clone());
-        } else {
-            unlabelled += 1;
-        }
-    }
-    if let Turns::EachValue(label) = turns {
-        if by_turn.is_empty() {
-            bail!("no chosen node has the label {label}; see `kubectl get nodes --show-labels`");
-        }
-        if unlabelled > 0 {
-            warnings.push(format!("nodes without the label {label} are not checked, here {unlabelled}"));
-        }
-    }
-    Ok(by_turn)
 }

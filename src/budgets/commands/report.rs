@@ -88,6 +88,7 @@ pub enum Check {
     BudgetNeverAllows,
     PdbsCollide,
     PdbUncountable,
+    PdbSpent,
     PdbNeverAllows,
     WouldRefuse,
     SlipAudited,
@@ -153,7 +154,7 @@ pub async fn read(client: &Client, namespace: &str, warnings: &mut Warnings) -> 
     let mut survey = Survey::of_budgets(client, namespace, warnings).await?;
     survey.read_pods(|_| false).await?;
     survey.read_pdbs().await?;
-    survey.read_obstacles(|_| true).await?;
+    survey.read_obstacles(|_, _| true).await?;
     let all_policies = survey.read_policies().await?;
     let (cluster, mut totals, mut findings) = (&survey.cluster, Totals::default(), Vec::new());
     for snapshot in survey.snapshots.values_mut().filter(|snapshot| !snapshot.namespace.index().terminating) {
@@ -162,7 +163,7 @@ pub async fn read(client: &Client, namespace: &str, warnings: &mut Warnings) -> 
         totals.auditing += snapshot.namespace.budgets().filter(|budget| budget.settings.audit).count();
         totals.pdbs += snapshot.namespace.index().pdbs.len();
         findings.extend(budgets::findings(snapshot, cluster));
-        findings.extend(pdbs::findings(snapshot));
+        findings.extend(pdbs::findings(snapshot, cluster));
         findings.extend(refusals::findings(snapshot));
         findings.extend(workloads::findings(snapshot, cluster, &mut totals));
     }

@@ -7,13 +7,15 @@ use std::{
 
 use anyhow::bail;
 
-use super::{details::PodDetails, outage::UNJUDGED, probe::Presence};
+use super::{details::PodDetails, forecast::quotas::Quotas, outage::UNJUDGED, probe::Presence};
 use crate::budgets::{
-    api::{Need, Operation, Owner, OwnerName},
+    api::{Need, Operation, Owner, OwnerName, settings::Target},
     checks::{
         assessment::{Assessment, assess, by_pdbs},
         disruption::Disruption,
         gate::Gated,
+        no_room::NoRoom,
+        pdb::HeldByPdb,
         refusal::Refusal,
     },
     count::{
@@ -21,7 +23,6 @@ use crate::budgets::{
         budget::Budget,
         fault::Fault,
         line::Line,
-        members::Membership,
         namespace::Namespace,
         view::{Now, View},
     },
@@ -92,7 +93,12 @@ impl Cluster {
 pub struct Snapshot {
     pub namespace: Namespace,
     /// The details of the pods that were asked about, and those that are unavailable.
-    pub details: BTreeMap<Arc<str>, Arc<PodDetails>>,
+    pub details: Arc<BTreeMap<Arc<str>, Arc<PodDetails>>>,
+    /// The names of the active pods that each PodDisruptionBudget covered when it was read.
+    pub pdb_pods: Arc<BTreeMap<String, Vec<Arc<str>>>>,
+    pub quotas: Quotas,
+    /// By ReplicaSet, why levee would not begin a surge, where only live reads show that.
+    pub obstacles: BTreeMap<Owner, String>,
     /// The operations that the API server sends to levee here. `None` if its entries could not be read.
     pub routed: Option<BTreeSet<Operation>>,
     /// The operations that fail here while levee is down.
@@ -112,6 +118,8 @@ pub struct Ruling {
     pub unanswered: bool,
     /// The enforcing budgets that would go on to ask the pod's gate. A snapshot cannot.
     pub gates: Vec<Refusal>,
+    /// The enforcing budgets that admit it only because a deadline has passed.
+    pub forced: Vec<String>,
 }
 
 impl Snapshot {
@@ -127,16 +135,55 @@ impl Snapshot {
         self.namespace.index().pods.iter().filter(|pod| pod.is_active())
     }
 
-    /// The active pods that a budget covers, or may cover.
+    /// The active pods that a budget covers, or may cover, in name order.
     pub fn pods_under<'a>(&'a self, budget: &'a Budget) -> impl Iterator<Item = &'a Pod> {
-        self.active_pods().filter(|pod| budget.covers(pod, self.namespace.index()) != Membership::Out)
+        let index = self.namespace.index();
+        let mut pods = Vec::from_iter(budget.pods(index).chain(budget.possible_pods(index)));
+        pods.sort_by_key(|pod| &pod.name);
+        pods.into_iter()
+    }
+
+    /// In name order.
+    pub fn pods_under_pdb<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.pdb_pods.get(name).into_iter().flatten().filter_map(|name| self.namespace.index().pods.get(name))
+    }
+
+    /// Finds the pods of each PodDisruptionBudget, once both have been read.
+    pub fn match_pdbs(&mut self) {
+        let mut pdb_pods = BTreeMap::<String, Vec<_>>::new();
+        for pod in self.active_pods() {
+            for pdb in self.namespace.index().pdbs.covering(pod) {
+                pdb_pods.entry(pdb.name.clone()).or_default().push(pod.name.clone());
+            }
+        }
+        self.pdb_pods = Arc::new(pdb_pods);
     }
 
     /// The budgets that cover a pod, or may cover it.
     pub fn budgets_over<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {
-        self.namespace
-            .budgets()
-            .filter(|budget| budget.covers(pod, self.namespace.index()) != Membership::Out)
+        self.namespace.budgets_over([pod]).into_iter()
+    }
+
+    /// A copy in which these pods, and no others, are judged as here.
+    pub fn excerpt(&self, pods: &[Pod]) -> Self {
+        Self {
+            namespace: self.namespace.excerpt(pods, |name| self.pods_under_pdb(name).collect()),
+            details: self.details.clone(),
+            pdb_pods: self.pdb_pods.clone(),
+            quotas: self.quotas.clone(),
+            obstacles: BTreeMap::new(),
+            routed: self.routed.clone(),
+            fails_closed: self.fails_closed.clone(),
+        }
+    }
+
+    /// Whether a policy has made the budget after the pod's PodDisruptionBudget, so that it changes with that.
+    pub fn is_copy_of_pdb(&self, budget: &Budget, pod: &Pod) -> bool {
+        budget.metadata.policy().is_some()
+            && self.namespace.index().pdbs.covering(pod).any(|pdb| {
+                pdb.limit == budget.settings.limit
+                    && matches!(&budget.settings.target, Some(Target::Labels(selector)) if Some(selector) == pdb.selector.as_ref())
+            })
     }
 
     /// The user may be able to read an owner that levee cannot, and levee's view is what counts.
@@ -204,15 +251,35 @@ impl Snapshot {
             Assessment::Judged(judgement) => {
                 ruling.audited = judgement.audited().cloned().collect();
                 let enforced = judgement.verdicts.into_iter().filter(|verdict| !verdict.audit);
-                ruling.refusals.extend(enforced.filter_map(|verdict| verdict.refusal));
+                for verdict in enforced {
+                    ruling.refusals.extend(verdict.refusal);
+                    ruling.forced.extend(verdict.forced.then_some(verdict.budget));
+                }
             }
         }
         let is_gate = |refusal: &mut Refusal| refusal.cause::<Gated>().is_some();
         ruling.gates = ruling.refusals.extract_if(.., is_gate).collect();
         ruling.audited.retain_mut(|refusal| !is_gate(refusal));
-        ruling.refusals.extend(by_pdbs(&self.namespace, &cluster.view(), &disruption));
+        if let Some(by_pdb) = by_pdbs(&self.namespace, &cluster.view(), &disruption) {
+            if by_pdb.cause::<HeldByPdb>().is_some() {
+                self.defer_to_pdb(pod, &mut ruling.refusals);
+            }
+            ruling.refusals.push(by_pdb);
+        }
         ruling.refusals.sort_by_key(|refusal| !refusal.is_hopeless());
         ruling
+    }
+
+    /// While a PodDisruptionBudget holds a pod, its copy adds nothing, and no deadline lets the pod go.
+    fn defer_to_pdb(&self, pod: &Pod, refusals: &mut Vec<Refusal>) {
+        refusals.retain(|refusal| {
+            let budget = refusal.budget.as_deref().and_then(|name| self.namespace.budget(name));
+            !(refusal.cause::<NoRoom>().is_some()
+                && budget.is_some_and(|budget| self.is_copy_of_pdb(budget, pod)))
+        });
+        for refusal in refusals {
+            refusal.relief.deadline = None;
+        }
     }
 
     /// Whether the request fails because levee is down, even if no budget covers the pod. An

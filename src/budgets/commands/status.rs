@@ -1,5 +1,7 @@
 //! Each budget's counts, its mode and what it waits for.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use jiff::Timestamp;
 use kube::Client;
@@ -7,7 +9,8 @@ use serde::Serialize;
 
 pub use super::survey::NO_CRD;
 use super::{
-    Warnings,
+    Subject, Warnings,
+    explain::pods_of,
     outage::DOWN,
     probe::Presence,
     snapshot::{Cluster, Snapshot},
@@ -15,7 +18,7 @@ use super::{
 };
 use crate::budgets::{
     api::{
-        Operation, schedule,
+        Operation, OwnerName, schedule,
         settings::{BudgetSettings, Options},
     },
     checks::shortage::Shortage,
@@ -60,6 +63,8 @@ pub struct BudgetReport {
     pub problem: Option<String>,
     /// Its pods that are annotated `no-protect`.
     pub no_protect: Vec<String>,
+    /// Its pods whose disruption was refused and is still wanted.
+    pub held: Vec<String>,
     pub shards: Vec<ShardReport>,
     pub gangs: Vec<GangReport>,
     /// Its pods that a surge has detached.
@@ -137,21 +142,49 @@ pub struct UnavailablePod {
     pub detail: Option<String>,
 }
 
-/// An empty `namespace` means all. `None` if the CRD is not installed.
-pub async fn read(client: &Client, namespace: &str, warnings: &mut Warnings) -> Result<Option<Budgets>> {
+/// An empty `namespace` means all. With a `subject`, only the budgets over that are reported. `None` if the CRD is
+/// not installed.
+pub async fn read(
+    client: &Client,
+    namespace: &str,
+    subject: Option<&Subject>,
+    warnings: &mut Warnings,
+) -> Result<Option<Budgets>> {
     let mut survey = Survey::of_budgets(client, namespace, warnings).await?;
     if survey.snapshots.values().any(|snapshot| snapshot.namespace.has_budgets()) {
         survey.read_pods(|_| false).await?;
     }
-    let Survey { snapshots, cluster, .. } = &survey;
-    let budgets = snapshots
-        .values()
-        .flat_map(|snapshot| snapshot.namespace.budgets().map(move |budget| (snapshot, budget)));
-    let budgets = budgets.map(|(snapshot, budget)| BudgetReport::new(snapshot, budget, cluster)).collect();
-    Ok(survey.has_crd().then_some(Budgets { levee: cluster.levee, budgets }))
+    let mut budgets = Vec::new();
+    for snapshot in survey.snapshots.values() {
+        let chosen = match subject {
+            Some(subject) => budgets_over(subject, snapshot),
+            None => snapshot.namespace.budgets().collect(),
+        };
+        budgets.extend(chosen.into_iter().map(|budget| BudgetReport::new(snapshot, budget, &survey.cluster)));
+    }
+    Ok(survey.has_crd().then_some(Budgets { levee: survey.cluster.levee, budgets }))
+}
+
+fn budgets_over<'a>(subject: &Subject, snapshot: &'a Snapshot) -> Vec<&'a Budget> {
+    if let Some(name) = subject.as_budget() {
+        return snapshot.namespace.budget(name).into_iter().collect();
+    }
+    let over_pods = snapshot.namespace.budgets_over(&pods_of(subject, snapshot).unwrap_or_default());
+    let (names, workload) = (
+        BTreeSet::from_iter(over_pods.iter().map(|budget| budget.name())),
+        OwnerName::of(subject.kind, &subject.name),
+    );
+    let covers =
+        |budget: &&Budget| names.contains(budget.name()) || budget.members.workloads.contains(&workload);
+    snapshot.namespace.budgets().filter(covers).collect()
 }
 
 impl BudgetReport {
+    /// Whether it waits for a pod, or something waits for it.
+    pub fn waits(&self) -> bool {
+        self.waiting_for.is_some() || !self.held.is_empty() || !self.moving.is_empty()
+    }
+
     /// The shards that lack a pod, the gangs that are down, and the pods of surges and deadlines.
     pub fn notes(&self) -> Vec<(String, String)> {
         let shards = self.shards.iter().filter(|shard| shard.available < shard.total).map(|shard| {
@@ -237,6 +270,11 @@ impl BudgetReport {
             disrupted_domain: budget.stored.as_ref().and_then(|stored| stored.disrupted_domain.clone()),
             problem,
             no_protect: no_protect.map(|pod| pod.name.to_string()).collect(),
+            held: snapshot
+                .pods_under(budget)
+                .filter(|pod| pod.pending.is_some())
+                .map(|pod| pod.name.to_string())
+                .collect(),
             shards: count.groups.iter().filter(|groups| groups.has_shards()).flat_map(shards).collect(),
             gangs: count.groups.iter().filter(|groups| groups.has_gangs()).flat_map(gangs).collect(),
             moving: moving.map(|pod| pod.name.to_string()).collect(),

@@ -36,6 +36,16 @@ impl Subject {
         budget.map(|budget| budget.name).ok_or_else(|| "expected NAME or pub/NAME".into())
     }
 
+    /// Takes a bare `NAME` for a budget's.
+    pub fn or_budget(text: &str) -> Result<Self, String> {
+        Self::parse(text, BUDGETS).ok_or_else(|| expected("a budget's NAME"))
+    }
+
+    /// The name, if it is a budget's.
+    pub fn as_budget(&self) -> Option<&str> {
+        (self.kind == BUDGETS).then_some(&self.name)
+    }
+
     fn parse(text: &str, default: Kind) -> Option<Self> {
         let (spelling, name) = text.trim().split_once('/').unwrap_or((default.kind, text.trim()));
         let spelling = spelling.to_lowercase();
@@ -53,11 +63,15 @@ impl FromStr for Subject {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Self::parse(text, PODS).ok_or_else(|| {
-            let kinds = KINDS.map(|(_, short)| short).join(", ");
-            format!("expected a pod's NAME, or KIND/NAME with one of the kinds {kinds}")
-        })
+        Self::parse(text, PODS).ok_or_else(|| expected("a pod's NAME"))
     }
+}
+
+fn expected(bare: &str) -> String {
+    format!(
+        "expected {bare}, or KIND/NAME with one of the kinds {}",
+        KINDS.map(|(_, short)| short).join(", ")
+    )
 }
 
 #[cfg(test)]

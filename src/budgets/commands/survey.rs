@@ -1,6 +1,6 @@
 //! Fills a [`Snapshot`] for each namespace from consistent lists, as the watches do for the webhook.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context as _, Result};
 use k8s_openapi::{
@@ -18,6 +18,7 @@ use super::{
     owners,
     probe::{Presence, Probe, Reply},
     snapshot::{Cluster, Reach, Snapshot},
+    surges,
 };
 use crate::{
     budgets::{
@@ -32,7 +33,7 @@ use crate::{
             Nodes,
             kinds::WATCHED,
             node::{Drain, Drains, Node},
-            pdb::{PDBS, Pdb},
+            pdb::PDBS,
             pod::Pod,
             workload::WorkloadObject,
         },
@@ -51,6 +52,8 @@ const WEBHOOKS: Kind = Kind {
     plural: "validatingwebhookconfigurations",
 };
 
+const QUOTAS: Kind = Kind { kind: "ResourceQuota", plural: "resourcequotas", ..PODS };
+
 pub const NO_CRD: &str =
     "this cluster has no PodUnavailableBudget CRD (`levee crds | kubectl apply -f -` adds it)";
 
@@ -62,7 +65,9 @@ pub struct Survey<'a> {
     /// The version in which budgets are served, if they are.
     budgets: Option<Resource>,
     /// The labels of each namespace that the user may read.
-    labels: BTreeMap<String, BTreeMap<String, String>>,
+    pub labels: BTreeMap<String, BTreeMap<String, String>>,
+    /// Whether the quotas have been read.
+    pub knows_quotas: bool,
     pub snapshots: BTreeMap<String, Snapshot>,
     pub cluster: Cluster,
 }
@@ -90,6 +95,7 @@ impl<'a> Survey<'a> {
             warnings,
             budgets: resource,
             labels: BTreeMap::new(),
+            knows_quotas: false,
             snapshots: BTreeMap::new(),
             cluster,
         };
@@ -125,8 +131,7 @@ impl<'a> Survey<'a> {
             let pod: Pod = parse(object)?;
             if asked_about(&pod) || (pod.is_active() && !pod.is_available()) {
                 let whole = decode::leniently::<core::v1::Pod>(PODS, object, &mut warnings);
-                snapshot
-                    .details
+                Arc::make_mut(&mut snapshot.details)
                     .insert(pod.name.clone(), whole.map(PodDetails::from).unwrap_or_default().into());
             }
             snapshot.namespace.set_pod(&pod.name.clone(), Some(pod));
@@ -134,6 +139,9 @@ impl<'a> Survey<'a> {
         };
         self.list(PODS.preferred(), store).await?;
         self.warnings.append(&mut warnings);
+        for snapshot in self.snapshots.values_mut() {
+            snapshot.namespace.tally_selectors();
+        }
         self.look_up_owners(asked_about).await;
 
         let has_entries = self.read_reach().await?;
@@ -182,10 +190,19 @@ impl<'a> Survey<'a> {
             listed.map(|()| nodes.into()).map_err(|error| error.advice("list nodes").to_string());
     }
 
-    /// Finds what rules out a surge for the pods that are `asked_about`. It needs the pods and the PDBs.
-    pub async fn read_obstacles(&mut self, asked_about: impl Fn(&Pod) -> bool) -> Result<()> {
-        for snapshot in self.snapshots.values_mut() {
-            snapshot.find_obstacles(self.client, &self.cluster, &asked_about, self.warnings).await?;
+    /// Reads the quotas, and finds what rules out a surge for the `candidates`. It needs the pods and the PDBs.
+    pub async fn read_obstacles(&mut self, candidates: impl Fn(&Snapshot, &Pod) -> bool) -> Result<()> {
+        let Self { client, namespace, snapshots, warnings, .. } = self;
+        let store = |quota: core::v1::ResourceQuota| {
+            if let Some(snapshot) = quota.metadata.namespace.as_ref().and_then(|name| snapshots.get_mut(name))
+            {
+                snapshot.quotas.insert(quota);
+            }
+        };
+        self.knows_quotas = decode::list(client, QUOTAS, namespace, warnings, store).await?;
+        surges::find_obstacles(snapshots, client, namespace, candidates, warnings).await?;
+        for snapshot in snapshots.values_mut() {
+            snapshot.decline_obstructed(&self.cluster);
             snapshot.namespace.refresh_all(&self.cluster.view());
         }
         Ok(())
@@ -193,11 +210,12 @@ impl<'a> Survey<'a> {
 
     pub async fn read_pdbs(&mut self) -> Result<()> {
         let store = |snapshot: &mut Snapshot, object: &RawValue| {
-            let pdb: Pdb = parse(object)?;
-            snapshot.namespace.pdbs_mut().insert(pdb.name.clone(), pdb);
+            snapshot.namespace.pdbs_mut().insert(parse(object)?);
             Ok(())
         };
-        self.list(PDBS.preferred(), store).await
+        self.list(PDBS.preferred(), store).await?;
+        self.snapshots.values_mut().for_each(Snapshot::match_pdbs);
+        Ok(())
     }
 
     /// Reads the BudgetPolicies, and gives each namespace the labels that they select by. It finds none if the user

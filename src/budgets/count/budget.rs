@@ -169,6 +169,11 @@ impl Budget {
         self.settings.target.iter().flat_map(|target| self.members.pods(target, index))
     }
 
+    /// The active pods that may be members, for all that their owners tell.
+    pub fn possible_pods<'a>(&'a self, index: &'a Index) -> impl Iterator<Item = &'a Pod> {
+        self.settings.target.iter().flat_map(|target| self.unknown.pods(target, index))
+    }
+
     /// Whether the pod's workload is going away, so that the pod adds no room.
     pub(super) fn is_torn_down(&self, pod: &Pod) -> bool {
         pod.owner.as_ref().is_some_and(|owner| self.sizing.torn_down.contains(owner))
@@ -281,12 +286,12 @@ impl Budget {
     }
 
     /// Readies a budget with a selector to be given each of its pods. Returns false for any other.
-    pub(super) fn begin_tally(&mut self, index: &Index) -> bool {
-        let Some(Target::Labels(selector)) = &self.settings.target else { return false };
-        if self.deleted || self.outdated != Outdated::Members {
+    pub(super) fn begin_tally(&mut self) -> bool {
+        let has_selector = matches!(self.settings.target, Some(Target::Labels(_)));
+        if !has_selector || self.deleted || self.outdated != Outdated::Members {
             return false;
         }
-        (self.members, self.unknown) = (Members::of_templates(selector, index), Members::default());
+        (self.members, self.unknown) = Default::default();
         self.breakdown = Breakdown::for_settings(&self.settings);
         self.outdated = Outdated::Size;
         true

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A node is in line for this long after it has joined, whether or not anybody asks for its pods.
-const NEWCOMER: Duration = Duration::from_secs(30);
+pub const NEWCOMER: Duration = Duration::from_secs(30);
 /// A drainer has asked for each pod of a node this long after its first ask, unless it asks in tiers.
 const FIRST_ROUND: Duration = Duration::from_secs(5);
 /// While somebody asks, one record of each node and budget is renewed after this time.

@@ -11,7 +11,6 @@ use crate::budgets::{
     index::{Index, owners::Owners, pod::Pod, workload::Workload},
     safeguard::Safeguard,
 };
-use crate::runtime::selector::Selector;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Membership {
@@ -127,21 +126,6 @@ impl Members {
             members.workloads.insert(Box::new(name.clone()));
         }
         (known, unknown)
-    }
-
-    /// The watched workloads whose template a selector matches, with no pod yet.
-    pub(super) fn of_templates(selector: &Selector, index: &Index) -> Self {
-        let (mut members, filter) = (Self::default(), selector.filter());
-        for (name, workload) in index.owners.watched() {
-            if workload
-                .template
-                .as_ref()
-                .is_some_and(|labels| filter.may_match(labels) && selector.matches(labels))
-            {
-                members.workloads.insert(Box::new(name.clone()));
-            }
-        }
-        members
     }
 
     pub fn is_empty(&self) -> bool {

@@ -3,6 +3,7 @@
 //! Each change returns the names of the budgets that it touched.
 
 mod changes;
+mod excerpt;
 pub mod lookups;
 
 use std::{collections::BTreeMap, ops::Bound, sync::Arc};
@@ -15,8 +16,8 @@ use super::{
     view::{Now, View},
 };
 use crate::budgets::{
-    api::{Owner, PodUnavailableBudget, reservation::Reservation},
-    index::{Index, owners::Link, pdb::Pdb, pod::Pod},
+    api::{Owner, PodUnavailableBudget, reservation::Reservation, settings::Target},
+    index::{Index, owners::Link, pdb::Pdbs, pod::Pod},
     safeguard::Safeguard,
 };
 use crate::runtime::selector::PackedLabels;
@@ -89,7 +90,7 @@ impl Namespace {
         self.budgets().next().is_some()
     }
 
-    pub fn pdbs_mut(&mut self) -> &mut BTreeMap<String, Pdb> {
+    pub fn pdbs_mut(&mut self) -> &mut Pdbs {
         &mut self.index.pdbs
     }
 
@@ -193,7 +194,7 @@ impl Namespace {
     pub fn tally_selectors(&mut self) {
         let mut begun = Names::new();
         for name in &self.untallied {
-            if self.budgets.get_mut(name).is_some_and(|budget| budget.begin_tally(&self.index)) {
+            if self.budgets.get_mut(name).is_some_and(|budget| budget.begin_tally()) {
                 begun.insert(name.clone());
             }
         }
@@ -201,6 +202,17 @@ impl Namespace {
             return;
         }
         self.untallied.retain(|name| !begun.contains(name));
+        for (owner, workload) in self.index.owners.watched() {
+            let Some(template) = &workload.template else { continue };
+            for name in self.directory.selecting(template).filter(|name| begun.contains(name)) {
+                if let Some(budget) = self.budgets.get_mut(&name)
+                    && let Some(Target::Labels(selector)) = &budget.settings.target
+                    && selector.matches(template)
+                {
+                    budget.members.workloads.insert(Box::new(owner.clone()));
+                }
+            }
+        }
         for pod in self.index.pods.iter() {
             for name in self.directory.of_pod(pod, &self.index.owners).intersection(&begun) {
                 if let Some(budget) = self.budgets.get_mut(name) {
@@ -242,6 +254,7 @@ impl Namespace {
     }
 
     pub fn refresh_all(&mut self, view: &View<'_>) {
+        self.tally_selectors();
         for name in Vec::from_iter(self.budgets.keys().cloned()) {
             self.refresh(&name, view);
         }

@@ -1,6 +1,8 @@
 //! Native PodDisruptionBudgets. The API server checks them after the webhooks, so an eviction that
 //! one is sure to refuse must not take a reservation first.
 
+use std::{collections::BTreeMap, ops::Deref};
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
@@ -13,7 +15,7 @@ use crate::{
     runtime::{
         discovery::Kind,
         meta::{Meta, null_as_default},
-        selector::{Labels, Selector},
+        selector::{Labels, PackedLabels, Selector, SelectorIndex},
     },
 };
 
@@ -45,6 +47,53 @@ pub struct Status {
     pub current_healthy: i32,
     pub desired_healthy: i32,
     pub expected_pods: i32,
+}
+
+/// The PodDisruptionBudgets of a namespace, by name.
+#[derive(Clone, Debug, Default)]
+pub struct Pdbs {
+    by_name: BTreeMap<String, Pdb>,
+    by_label: SelectorIndex<String>,
+}
+
+impl Deref for Pdbs {
+    type Target = BTreeMap<String, Pdb>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.by_name
+    }
+}
+
+impl Pdbs {
+    pub fn insert(&mut self, pdb: Pdb) {
+        self.remove(&pdb.name);
+        if let Some(selector) = &pdb.selector {
+            self.by_label.insert(selector, &pdb.name);
+        }
+        self.by_name.insert(pdb.name.clone(), pdb);
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        if let Some(Pdb { name, selector: Some(selector), .. }) = self.by_name.remove(name) {
+            self.by_label.remove(&selector, &name);
+        }
+    }
+
+    pub fn status_mut(&mut self, name: &str) -> Option<&mut Status> {
+        self.by_name.get_mut(name)?.status.as_mut()
+    }
+
+    /// In name order.
+    pub fn covering<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Pdb> {
+        self.selecting(&pod.labels)
+    }
+
+    /// In name order.
+    pub fn selecting<'a>(&'a self, labels: &'a PackedLabels) -> impl Iterator<Item = &'a Pdb> {
+        let candidates =
+            self.by_label.candidates(labels).into_iter().filter_map(|name| self.by_name.get(name));
+        candidates.filter(|pdb| pdb.selects(labels))
+    }
 }
 
 impl Pdb {

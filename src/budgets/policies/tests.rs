@@ -107,7 +107,7 @@ impl Cluster {
     fn pdb(&mut self, name: &str, changes: Value) {
         let spec = json!({"selector": {"matchLabels": {"app": name}}, "maxUnavailable": 1});
         let pdb = merged(json!({"metadata": {"name": name}, "spec": spec}), &changes);
-        self.namespace.pdbs_mut().insert(name.to_owned(), from_value(pdb).unwrap());
+        self.namespace.pdbs_mut().insert(from_value(pdb).unwrap());
     }
 
     /// A written budget for `app=<name>`.

@@ -90,7 +90,6 @@ fn is_held_for_good(namespace: &Namespace, view: &View<'_>, pod: &Pod) -> bool {
 
 /// Autoscalers see a PodDisruptionBudget that says the same.
 fn is_known_from_pdb(namespace: &Namespace, settings: &BudgetSettings, pod: &Pod) -> bool {
-    let mut pdbs = namespace.index().pdbs.values();
     matches!(settings.target, Some(Target::Labels(_)))
-        && pdbs.any(|pdb| pdb.limit == settings.limit && pdb.covers(pod))
+        && namespace.index().pdbs.covering(pod).any(|pdb| pdb.limit == settings.limit)
 }

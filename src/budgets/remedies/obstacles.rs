@@ -129,6 +129,18 @@ impl Surroundings {
     }
 }
 
+/// Only such a Service can be an obstacle.
+pub fn service_mentions_hash(service: &Service) -> bool {
+    service.spec.iter().flat_map(|spec| &spec.selector).any(|selector| selector.contains_key(TEMPLATE_HASH))
+}
+
+/// Only such a NetworkPolicy can be an obstacle.
+pub fn policy_mentions_hash(policy: &NetworkPolicy) -> bool {
+    let mut selectors = policy.spec.iter().flat_map(pod_selectors);
+    selectors
+        .any(|selector| Selector::try_from(selector).is_ok_and(|selector| selector.mentions(TEMPLATE_HASH)))
+}
+
 /// The selector of the pods that a policy is for, and those of all its peers.
 fn pod_selectors(spec: &NetworkPolicySpec) -> impl Iterator<Item = &LabelSelector> {
     let sources = spec.ingress.iter().flatten().flat_map(|rule| &rule.from);

@@ -214,7 +214,7 @@ impl Cache {
             }
             (PDBS, object) => {
                 self.change(namespace, out, |namespace| match object {
-                    Some(Object::Pdb(pdb)) => namespace.pdbs_mut().insert(name.clone(), pdb),
+                    Some(Object::Pdb(pdb)) => namespace.pdbs_mut().insert(pdb),
                     _ => namespace.pdbs_mut().remove(name),
                 });
                 return;

@@ -119,7 +119,9 @@ impl Recording {
         for (_, pod) in self.objects("Pod", name) {
             set(&mut namespace, &pod);
         }
-        namespace.pdbs_mut().extend(self.objects("PodDisruptionBudget", name));
+        for (_, pdb) in self.objects("PodDisruptionBudget", name) {
+            namespace.pdbs_mut().insert(pdb);
+        }
         for (_, budget) in self.objects("PodUnavailableBudget", name) {
             namespace.set_budget(budget, self.now());
         }

@@ -24,12 +24,12 @@ async fn on_first_node(space: &Space, name: &str, replicas: usize, pinned: bool)
     space.run(set, replicas).await;
 }
 
-async fn bare(space: &Space, name: &str, app: &str, node: &str, patch: Value) {
+pub async fn bare(space: &Space, name: &str, app: &str, node: &str, patch: Value) {
     space.create(with(with(fixtures::pod(name, app), json!({"spec": {"nodeName": node}})), patch)).await;
 }
 
 /// The exit code, and `name=fate` for each pod in name order.
-async fn check(space: &Space, arguments: &str) -> (i32, String, Value) {
+pub async fn check(space: &Space, arguments: &str) -> (i32, String, Value) {
     let ran = levee(&space.sandbox, &format!("drain-check {arguments} -n {} -o json", space.name)).await;
     let forecast = ran.json();
     let fate = |pod: &Value| format!("{}={}", pod["name"], pod["fate"]).replace('"', "");

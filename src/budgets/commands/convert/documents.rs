@@ -83,9 +83,31 @@ pub fn each_pdb(
     let json: Result<Vec<&RawValue>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
     match json {
         Ok(values) => search_json(&text, &values, &mut count)?,
-        Err(_) => search_yaml(&text, &mut count)?,
+        Err(error) => search_yaml(&text, &mut count).map_err(|failure| name_cause(&text, &error, failure))?,
     }
     Ok(found)
+}
+
+/// Names what editors and web pages leave in a file, since the parsers only say that something is unexpected.
+fn name_cause(text: &str, as_json: &serde_json::Error, (line, cause): Failure) -> Failure {
+    let stop = text
+        .lines()
+        .nth(as_json.line().saturating_sub(1))
+        .and_then(|line| line.get(as_json.column().saturating_sub(1)..));
+    let is_json = text.trim_start().starts_with(['{', '[', '/']);
+    if is_json && stop.is_some_and(|rest| rest.starts_with("//") || rest.starts_with("/*")) {
+        return (Some(as_json.line() as u64), "JSON has no comments; remove this one".to_owned());
+    }
+    match text.find('\u{a0}') {
+        Some(at) => (
+            line,
+            format!(
+                "{cause} (line {} has a no-break space, which is no plain space)",
+                line_at(text.as_bytes(), at)
+            ),
+        ),
+        None => (line, cause),
+    }
 }
 
 /// `values` are the parts of `text`.

@@ -28,6 +28,15 @@ fn web() -> Value {
 }
 
 #[test]
+fn a_no_break_space_and_a_comment_in_json_are_named() {
+    let error = convert(WEB.replace("  maxUnavailable", "\u{a0}\u{a0}maxUnavailable")).unwrap_err();
+    assert!(error.contains("line 7 has a no-break space"), "{error}");
+    let commented =
+        serde_json::to_string_pretty(&web()).unwrap().replacen("{\n", "{\n  // for the shop\n", 1);
+    assert_eq!(convert(commented).unwrap_err(), "pdb.yaml:2: JSON has no comments; remove this one");
+}
+
+#[test]
 fn a_pdb_becomes_an_audit_budget_on_evictions() {
     let budget = json!({
         "apiVersion": "policy.kruise.io/v1beta1",

@@ -1,4 +1,4 @@
-//! What the scheduler needs to know beyond nodes and the pods that move: how full each node is, and from
+//! What the scheduler needs to know beyond nodes and the pods that move: what runs on each node, and from
 //! where each volume can be reached.
 
 use std::collections::BTreeMap;
@@ -6,15 +6,14 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{NodeSelector, PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::Client;
-use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 
-use super::resources::Amounts;
+use super::{needs::Needs, scheduler::Tenant};
 use crate::{
-    budgets::commands::{Warnings, decode},
+    budgets::commands::{Warnings, decode::list},
     runtime::{
         discovery::{CLAIMS, Kind, PODS},
         meta::Key,
+        selector::PackedLabels,
     },
 };
 
@@ -22,29 +21,58 @@ const VOLUMES: Kind = Kind { kind: "PersistentVolume", plural: "persistentvolume
 
 #[derive(Debug, Default)]
 pub struct Inventory {
-    /// What the pods of each node request. `None` if the user may not see them all.
-    pub loads: Option<BTreeMap<String, Amounts>>,
+    /// The active pods that have a node. `None` if the user may not see them all.
+    pub residents: Option<Vec<Resident>>,
+    /// The labels of each namespace, by which a pod's anti-affinity can choose them.
+    pub namespaces: BTreeMap<String, BTreeMap<String, String>>,
     /// For each bound claim, the nodes that can reach its volume, unless all can.
     pub volume_nodes: BTreeMap<Key, NodeSelector>,
     /// The user may not list claims or volumes.
     pub lacks_volumes: bool,
 }
 
+#[derive(Debug)]
+pub struct Resident {
+    pub namespace: String,
+    pub node: String,
+    pub labels: PackedLabels,
+    /// The UID of its controller.
+    pub owner: Option<String>,
+    pub needs: Needs,
+}
+
+impl Resident {
+    pub fn tenant(&self) -> Tenant<'_> {
+        Tenant {
+            namespace: &self.namespace,
+            labels: &self.labels,
+            owner: self.owner.as_deref(),
+            needs: &self.needs,
+        }
+    }
+
+    pub fn of(Pod { metadata, spec, status }: Pod) -> Option<Self> {
+        let (spec, phase) = (spec?, status.unwrap_or_default().phase.unwrap_or_default());
+        if metadata.deletion_timestamp.is_some() || matches!(phase.as_str(), "Succeeded" | "Failed") {
+            return None;
+        }
+        let mut owners = metadata.owner_references.into_iter().flatten();
+        Some(Self {
+            namespace: metadata.namespace.unwrap_or_default(),
+            node: spec.node_name.clone()?,
+            labels: (&metadata.labels.unwrap_or_default()).into(),
+            owner: owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid),
+            needs: spec.into(),
+        })
+    }
+}
+
 impl Inventory {
-    /// Reads the loads of the nodes.
+    /// Reads the pods of every namespace.
     pub async fn read(client: &Client, warnings: &mut Warnings) -> Result<Self> {
-        let mut loads = BTreeMap::<String, Amounts>::new();
-        let add_pod = |Pod { spec, status, .. }| {
-            let phase = status.unwrap_or_default().phase.unwrap_or_default();
-            if let Some(spec) = spec
-                && let Some(node) = &spec.node_name
-                && !matches!(phase.as_str(), "Succeeded" | "Failed")
-            {
-                loads.entry(node.clone()).or_default().add(&Amounts::requested_by(&spec));
-            }
-        };
-        let sees_all = list(client, PODS, "", warnings, add_pod).await?;
-        Ok(Self { loads: sees_all.then_some(loads), ..Self::default() })
+        let mut residents = Vec::new();
+        let sees_all = list(client, PODS, "", warnings, |pod| residents.extend(Resident::of(pod))).await?;
+        Ok(Self { residents: sees_all.then_some(residents), ..Self::default() })
     }
 
     /// Reads the claims of a namespace, and their volumes. An empty `namespace` means all.
@@ -77,25 +105,5 @@ impl Inventory {
             }
         }
         Ok(())
-    }
-}
-
-/// Returns false if the user may not list the kind.
-async fn list<T: DeserializeOwned>(
-    client: &Client,
-    kind: Kind,
-    namespace: &str,
-    warnings: &mut Warnings,
-    mut visit: impl FnMut(T),
-) -> Result<bool> {
-    let visit_raw = |object: Box<RawValue>| {
-        if let Some(object) = decode::leniently(kind, &object, warnings) {
-            visit(object);
-        }
-    };
-    match kind.preferred().api(client, namespace).each("", visit_raw).await {
-        Ok(()) => Ok(true),
-        Err(error) if error.is_forbidden() => Ok(false),
-        Err(error) => Err(error.advice(&kind.listing(namespace))),
     }
 }

@@ -9,6 +9,7 @@ use crate::budgets::{
     commands::details::PodDetails,
     index::{
         Index,
+        kinds::DAEMON_SETS,
         pod::{Pod, State},
     },
 };
@@ -30,7 +31,7 @@ pub fn skips(
         return None;
     }
     match pod.owner.as_deref() {
-        Some(owner) if &*owner.name.kind != "DaemonSet" => {}
+        Some(owner) if !owner.name.is_a(DAEMON_SETS) => {}
         Some(owner) if !index.owners.needs_lookup(owner) => {
             flags.insert("--ignore-daemonsets");
             return Some(Fate::Stays.because("a DaemonSet's pod"));
@@ -66,4 +67,19 @@ pub fn hangs_on(
         (format!("it waits for the finalizers {names}"), "Mend the controllers that own those finalizers")
     };
     Some(Fate::Stuck.because(format!("it should have been gone by {due}; {cause}")).with_fix(fix))
+}
+
+/// What can go wrong with a pod's replacement that a rehearsal does not show.
+pub fn cautions(pod: &Pod, details: &PodDetails) -> Vec<String> {
+    let mut cautions = Vec::new();
+    if pod.owner.is_none() || !pod.is_active() {
+        return cautions;
+    }
+    if details.needs.tolerates_cordon() {
+        cautions.push("it tolerates the cordon, so its replacement can land on the drained node again, which fails managed upgrades".to_owned());
+    }
+    if details.needs.claims_devices {
+        cautions.push("it claims devices, and its replacement is taken to find them on any node".to_owned());
+    }
+    cautions
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Node, NodeSelector, NodeSelectorRequirement, Ta
 use kube::Client;
 use serde_json::value::RawValue;
 
-use super::resources::Amounts;
+use super::{needs::CORDON, resources::Amounts};
 use crate::{
     budgets::commands::{Warnings, decode},
     runtime::{client::ApiError, discovery::NODES},
@@ -22,6 +22,7 @@ pub struct NodeInfo {
     pub labels: BTreeMap<String, String>,
     pub is_ready: bool,
     pub is_cordoned: bool,
+    /// Without that of a cordon.
     pub taints: Vec<Taint>,
     pub allocatable: Amounts,
 }
@@ -48,7 +49,7 @@ impl From<Node> for NodeInfo {
             labels: metadata.labels.unwrap_or_default(),
             is_ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
             is_cordoned: spec.unschedulable.unwrap_or(false),
-            taints: spec.taints.unwrap_or_default(),
+            taints: spec.taints.into_iter().flatten().filter(|taint| taint.key != CORDON).collect(),
             allocatable: Amounts::parse(status.allocatable.as_ref()),
         }
     }

@@ -6,69 +6,79 @@
 
 mod remedies;
 
-use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 
 use super::{
-    Fate, Prediction,
-    needs::Needs,
-    roughly,
-    scheduler::{NoReplacement, Replacement, Scheduler},
+    Fate, Prediction, roughly,
+    scheduler::{NoReplacement, Scheduler},
+    stage::{guard_of, is_replaced_once_gone},
 };
-use crate::budgets::{
-    api::Operation,
-    checks::{
-        closed::Closed,
-        disruption::Disruption,
-        pdb::{HeldByPdb, PdbProblem},
-        refusal::Refusal,
-        settling::Settling,
+use crate::{
+    budgets::{
+        api::Operation,
+        checks::{closed::Closed, pdb::HeldByPdb, refusal::Refusal, settling::Settling},
+        commands::{
+            details::PodDetails,
+            outage::{self, UNJUDGED},
+            snapshot::{Cluster, Ruling, Snapshot},
+        },
+        index::pod::{Pod, State},
     },
-    commands::{
-        outage::{self, UNJUDGED},
-        snapshot::{Cluster, Snapshot},
-    },
-    count::{Count, ledger::Ledger, members::Membership},
-    index::{
-        kinds::JOBS,
-        pod::{Pod, State},
-    },
+    runtime::time::between,
 };
-use crate::runtime::time::between;
 
 /// The drain within one namespace.
 pub struct Rehearsal<'a> {
-    /// A copy of the namespace, which ends as the drain would leave it.
+    /// An excerpt of the namespace, which ends as the drain would leave it.
     snapshot: Snapshot,
     /// Its clock stands still, except while the drain waits for an opening.
     cluster: Cow<'a, Cluster>,
     began: Timestamp,
     /// The pods whose opening has been waited for since the last eviction.
     awaited_openings: BTreeSet<Arc<str>>,
-    /// The pods that have yet to go, each with its latest refusals.
-    held: Vec<(Pod, Vec<Refusal>)>,
-    /// The pods evicted in this round that have yet to be replaced, each with whether its replacement would start.
-    evicted: Vec<(Pod, bool)>,
-    /// The pods that a surge has detached in this round.
-    detached: Vec<Pod>,
-    /// Evicted pods that nothing healthy replaces, and those for which a surge has found no node.
-    lost: Vec<(Pod, NoReplacement)>,
-    predictions: Vec<(Pod, Prediction)>,
+    /// The pods that have yet to go.
+    held: Vec<Leaver>,
+    /// The pods evicted in this round that have yet to be replaced.
+    evicted: Vec<Leaver>,
+    /// The pods that a surge has detached in this round, as they were before.
+    detached: Vec<Leaver>,
+    /// By budget or PodDisruptionBudget, the evicted pods that nothing healthy replaces, and those for which a surge
+    /// has found no node.
+    lost: BTreeMap<String, Vec<(Pod, NoReplacement)>>,
+    predictions: BTreeMap<Arc<str>, (Pod, Prediction)>,
 }
 
-/// Namespaces share the nodes, so they take each round together. Without a `scheduler`, every replacement
-/// is taken to find a node.
-pub fn play(rehearsals: &mut [Rehearsal<'_>], mut scheduler: Option<Scheduler<'_>>) {
+/// A pod that the drain evicts.
+#[derive(Clone)]
+struct Leaver {
+    pod: Pod,
+    details: Arc<PodDetails>,
+    /// Its replacement would turn Ready.
+    restarts: bool,
+    /// The latest ones.
+    refusals: Vec<Refusal>,
+    /// How long it has waited for new pods to have been Ready for long enough.
+    settled_for: Duration,
+}
+
+/// Namespaces share the nodes, so they take each round together.
+pub fn play(rehearsals: &mut [Rehearsal<'_>], scheduler: &mut Scheduler<'_>) {
     let mut moving = Vec::from_iter(rehearsals);
     for rehearsal in &mut moving {
         let mut held = std::mem::take(&mut rehearsal.held);
-        held.sort_by_cached_key(|(pod, _)| rehearsal.node_for_replacement(pod, scheduler.as_ref()).is_ok());
+        held.sort_by_cached_key(|leaver| rehearsal.would_come_back(leaver, scheduler));
         rehearsal.held = held;
     }
     for round in 1.. {
         for rehearsal in &mut moving {
-            rehearsal.evict_what_may_go(round, scheduler.as_mut());
+            rehearsal.evict_what_may_go(round, scheduler);
         }
         // What was under way before the drain has ended after the first round.
         moving.retain(|rehearsal| {
@@ -76,89 +86,87 @@ pub fn play(rehearsals: &mut [Rehearsal<'_>], mut scheduler: Option<Scheduler<'_
         });
         for awaited in [false, true] {
             for rehearsal in &mut moving {
-                rehearsal.replace_evicted(awaited, scheduler.as_mut());
+                rehearsal.replace_evicted(awaited, scheduler);
             }
         }
         for rehearsal in &mut moving {
-            rehearsal.replace_detached(scheduler.as_mut());
+            rehearsal.replace_detached(scheduler);
         }
         moving.retain(|rehearsal| !rehearsal.held.is_empty());
         if moving.is_empty() {
             return;
         }
         for rehearsal in &mut moving {
-            rehearsal.pass_time();
+            rehearsal.pass_time(round);
         }
     }
 }
 
 impl<'a> Rehearsal<'a> {
-    pub fn new(snapshot: Snapshot, cluster: &'a Cluster, pods: Vec<Pod>) -> Self {
-        let (mut held, mut predictions) = (Vec::new(), Vec::new());
-        for pod in pods {
-            if snapshot.namespace.index().terminating {
-                predictions.push((pod, Fate::Now.because("its namespace is being deleted")));
-            } else if snapshot.fails(&pod, Operation::Evict, cluster) {
-                let failure = outage::failure(Operation::Evict, &snapshot.namespace.name);
-                predictions.push((pod, Fate::Stuck.because(failure).with_fix(outage::revive())));
-            } else {
-                held.push((pod, Vec::new()));
-            }
-        }
-        Self {
-            snapshot,
+    pub fn new(snapshot: &Snapshot, cluster: &'a Cluster, pods: Vec<Pod>) -> Self {
+        let mut rehearsal = Self {
+            snapshot: snapshot.excerpt(&pods),
             cluster: Cow::Borrowed(cluster),
             began: cluster.now.wall,
             awaited_openings: BTreeSet::new(),
-            held,
+            held: Vec::new(),
             evicted: Vec::new(),
             detached: Vec::new(),
-            lost: Vec::new(),
-            predictions,
+            lost: BTreeMap::new(),
+            predictions: BTreeMap::new(),
+        };
+        for pod in pods {
+            if snapshot.namespace.index().terminating {
+                rehearsal.predict(pod, Fate::Now.because("its namespace is being deleted"));
+            } else if snapshot.fails(&pod, Operation::Evict, cluster) {
+                let failure = outage::failure(Operation::Evict, &snapshot.namespace.name);
+                rehearsal.predict(pod, Fate::Stuck.because(failure).with_fix(outage::revive()));
+            } else {
+                rehearsal.held.push(Leaver {
+                    details: snapshot.details.get(&pod.name).cloned().unwrap_or_default(),
+                    restarts: snapshot.would_start(&pod),
+                    refusals: Vec::new(),
+                    settled_for: Duration::ZERO,
+                    pod,
+                });
+            }
         }
+        rehearsal
     }
 
     /// What has become of each pod, once the drain has been played.
-    pub fn into_predictions(mut self) -> Vec<(Pod, Prediction)> {
-        let held = self.held.iter().map(|(pod, refusals)| (pod.clone(), self.predict_held(refusals)));
-        let held: Vec<_> = held.collect();
-        self.predictions.extend(held);
-        self.predictions
+    pub fn into_predictions(mut self) -> impl Iterator<Item = (Pod, Prediction)> {
+        for Leaver { pod, refusals, .. } in std::mem::take(&mut self.held) {
+            let prediction = self.predict_held(&refusals);
+            self.predict(pod, prediction);
+        }
+        self.predictions.into_values()
     }
 
-    fn evict_what_may_go(&mut self, round: u32, mut scheduler: Option<&mut Scheduler<'_>>) {
-        for (mut pod, earlier) in std::mem::take(&mut self.held) {
-            let ruling = self.snapshot.rule(&pod, Operation::Evict, &self.cluster);
-            if !ruling.refusals.is_empty() {
-                self.detach_if_due(&mut pod, &ruling.refusals);
-                self.held.push((pod, ruling.refusals));
-                continue;
-            }
-            let waited = between(self.began, self.cluster.now.wall);
-            let when = if waited.is_zero() {
-                format!("in round {round}")
+    fn predict(&mut self, pod: Pod, prediction: Prediction) {
+        self.predictions.insert(pod.name.clone(), (pod, prediction));
+    }
+
+    /// Whether the pod's replacement would find a node if the pod were the first to go.
+    fn would_come_back(
+        &mut self,
+        Leaver { pod, details, .. }: &Leaver,
+        scheduler: &mut Scheduler<'_>,
+    ) -> bool {
+        self.snapshot.place_instead(pod, &details.needs, scheduler).is_ok()
+    }
+
+    fn evict_what_may_go(&mut self, round: u32, scheduler: &mut Scheduler<'_>) {
+        for mut leaver in std::mem::take(&mut self.held) {
+            let ruling = self.snapshot.rule(&leaver.pod, Operation::Evict, &self.cluster);
+            if ruling.refusals.is_empty() {
+                let prediction = self.predict_leaving(&leaver, &ruling, round);
+                self.let_go(leaver, prediction, scheduler);
             } else {
-                format!("after {}", roughly(waited))
-            };
-            let waits = |on: &[Refusal], how: &str| Prediction {
-                by: names(on),
-                ..Fate::Waits.because(format!("it goes {when}{how}"))
-            };
-            let prediction = match (round, ruling.audited.first()) {
-                _ if !ruling.gates.is_empty() => waits(&ruling.gates, ", if its gate says yes"),
-                (1, Some(refusal)) => Fate::Now.because(format!("audit mode, or else {refusal}")),
-                (1, None) if ruling.exemption == Some(UNJUDGED) => Fate::Now.because(UNJUDGED),
-                (1, None) => Fate::Now.into(),
-                _ if pod.detached().is_some() => waits(&earlier, ", once a surge has replaced it"),
-                _ if earlier.first().and_then(Refusal::cause::<Settling>).is_some() => {
-                    waits(&earlier, ", once others have settled")
-                }
-                _ if earlier.iter().any(|refusal| refusal.cause::<Closed>().is_some()) => {
-                    waits(&earlier, ", once evictions are open")
-                }
-                _ => waits(&earlier, ""),
-            };
-            self.let_go(pod, prediction, scheduler.as_deref_mut());
+                leaver.refusals = ruling.refusals;
+                self.detach_if_due(&mut leaver, scheduler);
+                self.held.push(leaver);
+            }
         }
         if round > 1 && self.evicted.is_empty() && self.detached.is_empty() {
             if self.wait_for_an_opening() {
@@ -169,198 +177,130 @@ impl<'a> Rehearsal<'a> {
         }
     }
 
-    fn let_go(&mut self, pod: Pod, mut prediction: Prediction, scheduler: Option<&mut Scheduler<'_>>) {
-        self.evicted.push((pod.clone(), self.would_start(&pod)));
-        self.awaited_openings.clear();
-        self.evict(&pod);
-        if let (Some(scheduler), Some(needs)) = (scheduler, self.needs_of(&pod))
-            && pod.state != State::Finished
-        {
-            scheduler.remove_pod(&pod.node, needs);
-        }
-        prediction.warnings.extend(self.outage_without(&pod));
-        self.predictions.push((pod, prediction));
-    }
-
-    fn needs_of(&self, pod: &Pod) -> Option<&Needs> {
-        Some(&self.snapshot.details.get(&pod.name)?.needs)
-    }
-
-    /// Says so if an evicted pod was the last one that served for its workload.
-    fn outage_without(&self, pod: &Pod) -> Option<String> {
-        let index = self.snapshot.namespace.index();
-        let chain = index.owners.chain(pod.owner.as_deref());
-        if !pod.is_available() || chain.is_torn_down() {
-            return None;
-        }
-        let (workload, _) = chain.workload()?;
-        let serves = |other: &Pod| {
-            other.is_available()
-                && (other.owner == pod.owner
-                    || index.owners.chain(other.owner.as_deref()).names(&workload.name))
+    fn predict_leaving(&self, leaver: &Leaver, ruling: &Ruling, round: u32) -> Prediction {
+        let (earlier, waited) =
+            (&leaver.refusals, between(self.began, self.cluster.now.wall) + leaver.settled_for);
+        let when =
+            if waited.is_zero() { format!("in round {round}") } else { format!("after {}", roughly(waited)) };
+        let waits = |on: &[Refusal], how: &str| Prediction {
+            by: names(on),
+            wait_seconds: (!waited.is_zero()).then_some(waited.as_secs()),
+            ..Fate::Waits.because(format!("it goes {when}{how}"))
         };
-        let is_outage = !workload.name.is_a(JOBS) && !index.pods.iter().any(serves);
-        is_outage.then(|| format!("{} has no available pod until a replacement is Ready", workload.name))
-    }
-
-    fn evict(&mut self, pod: &Pod) {
-        self.update_statuses(Some(pod));
-        for pdb in self
-            .snapshot
-            .namespace
-            .pdbs_mut()
-            .values_mut()
-            .filter(|pdb| pdb.covers(pod) && pdb.charges_for(pod))
-        {
-            if let Some(status) = &mut pdb.status {
-                status.disruptions_allowed -= 1;
-                status.current_healthy -= i32::from(is_healthy(pod));
+        match (round, ruling.audited.first()) {
+            _ if !ruling.gates.is_empty() => waits(&ruling.gates, ", if its gate says yes"),
+            (1, Some(refusal)) => Fate::Now.because(format!("audit mode, or else {refusal}")),
+            (1, None) if ruling.exemption == Some(UNJUDGED) => Fate::Now.because(UNJUDGED),
+            (1, None) => Fate::Now.into(),
+            _ if leaver.pod.detached().is_some() => waits(earlier, ", once a surge has replaced it"),
+            _ if earlier.first().and_then(Refusal::cause::<Settling>).is_some() => {
+                waits(earlier, ", once others have settled")
             }
+            _ if earlier.iter().any(|refusal| refusal.cause::<Closed>().is_some()) => {
+                waits(earlier, ", once evictions are open")
+            }
+            _ => waits(earlier, ""),
         }
-        self.snapshot.namespace.set_pod(&pod.name, None);
     }
 
-    /// The node of the pod's replacement, or why there will be none.
-    fn node_for_replacement<'r>(
-        &self,
-        pod: &Pod,
-        scheduler: Option<&Scheduler<'r>>,
-    ) -> Result<&'r str, NoReplacement> {
-        if pod.owner.is_none() || self.is_torn_down(pod) {
-            return Err(NoReplacement::NoController);
+    fn let_go(&mut self, leaver: Leaver, mut prediction: Prediction, scheduler: &mut Scheduler<'_>) {
+        let (pod, snapshot) = (&leaver.pod, &mut self.snapshot);
+        snapshot.store_statuses(pod, Some(&[]), self.cluster.view());
+        snapshot.change_pod(&pod.name, None, &leaver.details.needs, scheduler);
+        if let Some(workload) = snapshot.served_by(pod)
+            && pod.is_available()
+            && !snapshot.namespace.index().workload_pods(pod).any(Pod::is_available)
+        {
+            prediction
+                .warnings
+                .push(format!("{} has no available pod until a replacement is Ready", workload.name));
+            prediction.outage = Some(workload.name.for_kubectl());
         }
-        let (Some(scheduler), Some(needs)) = (scheduler, self.needs_of(pod)) else { return Ok("") };
-        // A detached pod is still there while its replacement starts.
-        let neighbours = self
-            .snapshot
-            .active_pods()
-            .filter(|other| other.name != pod.name || pod.detached().is_some())
-            .collect();
-        scheduler.find_node(&Replacement { namespace: &self.snapshot.namespace.name, pod, needs, neighbours })
-    }
-
-    fn is_torn_down(&self, pod: &Pod) -> bool {
-        self.snapshot.namespace.index().owners.chain(pod.owner.as_deref()).is_torn_down()
-    }
-
-    /// Whether the pod's replacement would turn Ready. If no pod of its owner is Ready, the fault is likely to
-    /// be in what they share. The pods that this round has evicted tell as much as the others.
-    fn would_start(&self, pod: &Pod) -> bool {
-        let mut others = self.snapshot.active_pods().chain(self.evicted.iter().map(|(pod, _)| pod));
-        is_healthy(pod) || others.any(|other| other.owner == pod.owner && is_healthy(other))
+        self.awaited_openings.clear();
+        self.predict(pod.clone(), prediction);
+        self.evicted.push(leaver);
     }
 
     /// Replaces the evicted pods that some held pod waits for, or else the others.
-    fn replace_evicted(&mut self, awaited: bool, mut scheduler: Option<&mut Scheduler<'_>>) {
-        for (pod, starts) in std::mem::take(&mut self.evicted) {
-            let mut refusals = self.held.iter().flat_map(|(_, refusals)| refusals);
-            if refusals.any(|refusal| self.is_short_of(refusal, &pod)) == awaited {
-                self.replace(pod, starts, scheduler.as_deref_mut());
+    fn replace_evicted(&mut self, awaited: bool, scheduler: &mut Scheduler<'_>) {
+        let short =
+            BTreeSet::from_iter(self.held.iter().flat_map(|leaver| &leaver.refusals).filter_map(guard_of));
+        for leaver in std::mem::take(&mut self.evicted) {
+            if self.snapshot.guards_over(&leaver.pod).iter().any(|guard| short.contains(guard)) == awaited {
+                self.replace(leaver, scheduler);
             } else {
-                self.evicted.push((pod, starts));
+                self.evicted.push(leaver);
             }
         }
     }
 
-    fn replace(&mut self, mut pod: Pod, starts: bool, scheduler: Option<&mut Scheduler<'_>>) {
-        // A StatefulSet waits for a pod to be gone. Other controllers have replaced it already.
-        let is_awaited = pod.owner.as_ref().is_some_and(|owner| &*owner.name.kind == "StatefulSet");
-        if !(pod.is_active() || (pod.state == State::Terminating && is_awaited)) || pod.detached().is_some() {
+    fn replace(&mut self, Leaver { pod, details, restarts, .. }: Leaver, scheduler: &mut Scheduler<'_>) {
+        let is_due = pod.is_active() || (pod.state == State::Terminating && is_replaced_once_gone(&pod));
+        if !is_due || pod.detached().is_some() {
             return;
         }
-        match self.node_for_replacement(&pod, scheduler.as_deref()) {
-            Ok(node) => {
-                if let (Some(scheduler), Some(needs)) = (scheduler, self.needs_of(&pod)) {
-                    scheduler.add_pod(node, needs);
-                }
-                pod.state = if starts { State::Ready } else { State::NotReady };
-                (pod.node, pod.withdrawn) = (node.into(), false);
-                self.snapshot.namespace.set_pod(&pod.name.clone(), Some(pod));
+        match self.snapshot.place(&pod, &details.needs, scheduler) {
+            Ok(mut new) => {
+                (new.state, new.state_since) = (if restarts { State::Ready } else { State::NotReady }, 0);
+                self.snapshot.change_pod(&pod.name, Some(new), &details.needs, scheduler);
+                self.snapshot.store_statuses(&pod, None, self.cluster.view());
             }
             Err(why) => {
-                if !self.is_torn_down(&pod)
-                    && let Some((_, prediction)) =
-                        self.predictions.iter_mut().rfind(|(evicted, _)| evicted.name == pod.name)
+                if !self.snapshot.is_torn_down(&pod)
+                    && let Some((_, prediction)) = self.predictions.get_mut(&pod.name)
                 {
-                    prediction.warnings.push(format!("it would not come back: {}", why.reason()));
+                    prediction.warnings.push(format!("it would not come back: {why}"));
                 }
-                self.lost.push((pod, why));
+                self.lose(&pod, &why);
             }
         }
     }
 
-    /// Does what time, levee and the disruption controller do while a drain waits.
-    fn pass_time(&mut self) {
-        for name in self.snapshot.budget_names() {
-            if let Some(budget) = self.snapshot.namespace.budget_mut(&name) {
-                budget.ledger = Ledger::default();
+    fn lose(&mut self, pod: &Pod, why: &NoReplacement) {
+        for guard in self.snapshot.guards_over(pod) {
+            self.lost.entry(guard).or_default().push((pod.clone(), why.clone()));
+        }
+    }
+
+    /// Does what time does while a drain waits: what was under way ends, and new pods settle.
+    fn pass_time(&mut self, round: u32) {
+        for leaver in &mut self.held {
+            if leaver
+                .refusals
+                .iter()
+                .any(|refusal| refusal.budget.is_some() && refusal.cause::<Closed>().is_none())
+            {
+                leaver.settled_for += self.snapshot.warm_up(&leaver.pod);
             }
         }
-        let is_settling = |pod: &&Pod| pod.is_available() && pod.state_since != 0;
-        let has_min_ready =
-            self.snapshot.namespace.budgets().any(|budget| !budget.settings.min_ready.is_zero());
-        for mut pod in Vec::from_iter(
-            self.snapshot.active_pods().filter(|pod| has_min_ready && is_settling(pod)).cloned(),
-        ) {
+        if round > 1 {
+            return;
+        }
+        self.snapshot.end_disruptions();
+        let settling = self
+            .snapshot
+            .active_pods()
+            .filter(|pod| pod.is_available() && !self.snapshot.warm_up(pod).is_zero());
+        for mut pod in Vec::from_iter(settling.cloned()) {
             pod.state_since = 0;
             self.snapshot.namespace.set_pod(&pod.name.clone(), Some(pod));
         }
-        self.update_statuses(None);
-        let namespace = &mut self.snapshot.namespace;
-        let mut pdbs = std::mem::take(namespace.pdbs_mut());
-        for pdb in pdbs.values_mut() {
-            let healthy =
-                namespace.index().pods.iter().filter(|pod| is_healthy(pod) && pdb.covers(pod)).count() as i32;
-            if let Some(status) = pdb.status.as_mut().filter(|status| status.expected_pods > 0) {
-                status.current_healthy = healthy;
-                status.disruptions_allowed = (healthy - status.desired_healthy).max(0);
-            }
-        }
-        *namespace.pdbs_mut() = pdbs;
-    }
-
-    /// Stores the disrupted domains and the sizes of groups, which are all of a status that later verdicts depend on.
-    fn update_statuses(&mut self, evicted: Option<&Pod>) {
-        let (namespace, view) = (&mut self.snapshot.namespace, self.cluster.view());
-        let stateful = namespace.budgets().filter(|budget| {
-            (budget.settings.topology_key.is_some() || budget.settings.has_groups())
-                && evicted.is_none_or(|pod| budget.covers(pod, namespace.index()) == Membership::In)
-        });
-        for name in stateful.map(|budget| budget.name().to_owned()).collect::<Vec<_>>() {
-            namespace.refresh(&name, &view);
-            let Some(mut count) = namespace.budget(&name).map(|budget| Count::new(namespace, budget, view))
-            else {
-                continue;
-            };
-            if let Some(pod) = evicted.filter(|pod| pod.is_active()) {
-                count.reserve(pod, Disruption::new(Operation::Evict, pod.clone()).reservation(0, [].into()));
-            }
-            let Some((status, budget)) = count.status().zip(namespace.budget_mut(&name)) else { continue };
-            let is_counted = budget.counted().is_some();
-            match &mut budget.stored {
-                Some(stored) if is_counted => {
-                    stored.disrupted_domain = status.disrupted_domain;
-                    stored.disrupted_domain_pods = status.disrupted_domain_pods;
-                    stored.groups = status.groups;
-                }
-                _ => budget.stored = Some(status),
-            }
+        for leaver in &self.held {
+            self.snapshot.store_statuses(&leaver.pod, None, self.cluster.view());
         }
     }
 
     /// The prediction for a pod that is still held when nothing moves any more.
     fn predict_held(&self, refusals: &[Refusal]) -> Prediction {
         let predictions = refusals.iter().rev().map(|refusal| {
-            let lost: Vec<_> = self.lost.iter().filter(|(pod, _)| self.is_short_of(refusal, pod)).collect();
-            let is_unavailable =
-                |pod: &Pod| pod.is_active() && !pod.is_available() && self.is_short_of(refusal, pod);
-            let may_recover =
-                !refusal.is_hopeless() && self.snapshot.namespace.index().pods.iter().any(is_unavailable);
+            let lost =
+                guard_of(refusal).and_then(|guard| self.lost.get(&guard)).map_or(&[][..], Vec::as_slice);
+            let may_recover = !refusal.is_hopeless() && self.has_unavailable_pod(refusal);
             let fate = match lost.iter().find(|(pod, _)| pod.is_available()) {
                 Some((pod, why)) if !may_recover => {
                     let reason = match self.snapshot.namespace.index().pods.get(&pod.name) {
-                        Some(_) => format!("a surge makes no room: {}", why.reason()),
-                        None => format!("no room is left once {} has gone, and {}", pod.name, why.reason()),
+                        Some(_) => format!("a surge makes no room: {why}"),
+                        None => format!("no room is left once {} has gone, and {why}", pod.name),
                     };
                     return Fate::Never.because(reason).with_fix(why.fix());
                 }
@@ -373,22 +313,17 @@ impl<'a> Rehearsal<'a> {
         Prediction { by: names(refusals), ..worst.unwrap_or_else(|| Fate::Stuck.because("it is held")) }
     }
 
-    /// Whether `pod` is one of those that `refusal` is short of.
-    fn is_short_of(&self, refusal: &Refusal, pod: &Pod) -> bool {
-        let (namespace, index) = (&self.snapshot.namespace, self.snapshot.namespace.index());
-        if let Some(name) = &refusal.budget {
-            return namespace.budget(name).is_some_and(|budget| budget.covers(pod, index) == Membership::In);
+    /// Whether any of the pods that `refusal` is short of exists.
+    fn has_unavailable_pod(&self, refusal: &Refusal) -> bool {
+        if let Some(budget) = refusal.budget.as_deref().and_then(|name| self.snapshot.namespace.budget(name))
+        {
+            return !budget.members.unavailable.is_empty();
         }
-        match refusal.cause::<HeldByPdb>().map(|held| &held.problem) {
-            Some(PdbProblem::Spent { name, .. }) => index.pdbs.get(name).is_some_and(|pdb| pdb.covers(pod)),
-            _ => false,
-        }
+        let pdb = guard_of(refusal).filter(|_| refusal.cause::<HeldByPdb>().is_some());
+        pdb.is_some_and(|pdb| {
+            self.snapshot.pods_under_pdb(pdb.trim_start_matches("pdb/")).any(|pod| !pod.is_available())
+        })
     }
-}
-
-/// Whether a PodDisruptionBudget counts the pod as healthy. Kubernetes knows nothing of labels that declare a pod unavailable.
-fn is_healthy(pod: &Pod) -> bool {
-    matches!(pod.state, State::Ready | State::Updating)
 }
 
 fn names(refusals: &[Refusal]) -> Vec<String> {

@@ -27,9 +27,19 @@ impl Amounts {
 
     /// What the scheduler sets aside for a pod, which is the most that its containers request at one time.
     pub fn requested_by(spec: &PodSpec) -> Self {
-        let requests = |resources: &Option<ResourceRequirements>| {
-            Self::parse(resources.as_ref().and_then(|resources| resources.requests.as_ref()))
-        };
+        Self::peak_of(spec, |resources| resources.requests.as_ref())
+    }
+
+    pub fn limits_of(spec: &PodSpec) -> Self {
+        Self::peak_of(spec, |resources| resources.limits.as_ref())
+    }
+
+    fn peak_of(
+        spec: &PodSpec,
+        field: fn(&ResourceRequirements) -> Option<&BTreeMap<String, resource::Quantity>>,
+    ) -> Self {
+        let requests =
+            |resources: &Option<ResourceRequirements>| Self::parse(resources.as_ref().and_then(field));
         // An init container runs alone, but for the sidecars that have started before it.
         let (mut total, mut peak) = (Self::default(), Self::default());
         for init in spec.init_containers.iter().flatten() {
@@ -59,14 +69,18 @@ impl Amounts {
         self.merge(other, i128::saturating_add);
     }
 
-    pub fn subtract(&mut self, other: &Self) {
-        self.merge(other, i128::saturating_sub);
+    /// `times` may be negative.
+    pub fn add_times(&mut self, other: &Self, times: i128) {
+        self.merge(other, |own, amount| own.saturating_add(amount.saturating_mul(times)));
     }
 
     /// Combines each amount of `other` with this one's, which is zero if it has none.
-    fn merge(&mut self, other: &Self, combine: fn(i128, i128) -> i128) {
+    fn merge(&mut self, other: &Self, combine: impl Fn(i128, i128) -> i128) {
         for (resource, amount) in &other.0 {
-            self.0.insert(resource.clone(), combine(self.of(resource), *amount));
+            match self.0.get_mut(resource) {
+                Some(own) => *own = combine(*own, *amount),
+                None => _ = self.0.insert(resource.clone(), combine(0, *amount)),
+            }
         }
     }
 }

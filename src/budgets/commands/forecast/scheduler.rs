@@ -1,47 +1,63 @@
 //! Where the replacements of drained pods go, and what they leave for the next.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod filters;
+mod neighbours;
+#[cfg(test)]
+mod tests;
 
-use k8s_openapi::api::core::v1::TopologySpreadConstraint;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
+use self::{
+    filters::Filters,
+    neighbours::{Neighbours, Tally},
+};
 use super::{
     inventory::Inventory,
     needs::Needs,
     nodes::{NodeInfo, NodeInfos},
     resources::Amounts,
 };
-use crate::{
-    budgets::index::pod::Pod,
-    runtime::{
-        meta::Key,
-        selector::{Labels, Selector},
-    },
-};
+use crate::runtime::{meta::Key, selector::PackedLabels};
 
-/// Why nothing takes an evicted pod's place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// kube-scheduler too stops looking once it has found this many nodes that suit a pod.
+const ENOUGH_NODES: usize = 100;
+/// What kube-scheduler takes a pod to use if it requests none, in thousandths.
+const USUAL_REQUESTS: [(&str, i128); 2] = [("cpu", 100), ("memory", 200 * 1024 * 1024 * 1000)];
+
+/// Why nothing takes an evicted pod's place. The filters are in the order in which they are applied.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NoReplacement {
     NoController,
+    /// Holds which quota lacks what.
+    Quota(String),
     NoNode,
     Volume,
     Spread,
     Resources,
 }
 
-impl NoReplacement {
-    pub fn reason(self) -> &'static str {
-        match self {
+impl fmt::Display for NoReplacement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
             Self::NoController => "no controller will replace it",
+            Self::Quota(lack) => return write!(f, "{lack} for its replacement"),
             Self::NoNode => "no node that is left can take its replacement",
             Self::Volume => "no node that is left can reach its volumes",
             Self::Spread => "its spread constraints rule out every node that is left",
             Self::Resources => "no node that is left has the resources for its replacement",
-        }
+        })
     }
+}
 
-    pub fn fix(self) -> &'static str {
+impl NoReplacement {
+    pub fn fix(&self) -> &'static str {
         match self {
             Self::NoController => "Make such a pod again by hand once it has gone, or give it a controller",
+            Self::Quota(_) => "Raise the quota",
             Self::NoNode => "Add a node that suits the pod's selector, affinity and tolerations",
             Self::Volume => "Add a node that can reach the volumes, or drain fewer nodes at a time",
             Self::Spread => {
@@ -52,202 +68,190 @@ impl NoReplacement {
     }
 }
 
-/// A model of kube-scheduler's filters.
-pub struct Scheduler<'a> {
-    nodes: &'a NodeInfos,
-    drained: &'a BTreeSet<String>,
-    inventory: &'a Inventory,
-    /// What the pods of each node request, as the drain goes on. `None` if resources are not considered.
-    loads: Option<BTreeMap<String, Amounts>>,
+/// A pod, as far as its placement goes.
+#[derive(Clone, Copy)]
+pub struct Tenant<'a> {
+    pub namespace: &'a str,
+    pub labels: &'a PackedLabels,
+    /// The UID of its controller.
+    pub owner: Option<&'a str>,
+    pub needs: &'a Needs,
 }
 
-/// The replacement of a pod, which needs a node.
-pub struct Replacement<'a> {
-    pub namespace: &'a str,
-    /// The pod that it replaces.
-    pub pod: &'a Pod,
-    pub needs: &'a Needs,
-    /// The other active pods of its namespace.
-    pub neighbours: Vec<&'a Pod>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Open,
+    Cordoned,
+    /// It takes no pod, whatever that tolerates.
+    Away,
+}
+
+#[derive(Clone)]
+struct Host<'a> {
+    node: &'a NodeInfo,
+    access: Access,
+    requested: Amounts,
+    /// The CPU and the memory that its pods are taken to use.
+    used: [i128; 2],
+    rank: Rank,
+}
+
+/// How full a node is, and what decides between equals. The least gets the next pod.
+type Rank = (i128, u32);
+
+/// What one pod takes up on one node.
+#[derive(Clone)]
+struct Footprint {
+    host: usize,
+    requests: Amounts,
+    tallies: Vec<Tally>,
+}
+
+/// A model of kube-scheduler. The default one knows no node, and finds room for everything.
+#[derive(Clone, Default)]
+pub struct Scheduler<'a> {
+    /// In name order.
+    hosts: Vec<Host<'a>>,
+    by_rank: BTreeSet<(Rank, usize)>,
+    neighbours: Neighbours,
+    /// For each claim whose volume not every node can reach, the numbers of those that can, in order.
+    volume_hosts: Arc<BTreeMap<Key, Vec<usize>>>,
+    knows_loads: bool,
+    /// Decides between equal nodes. Without it, the first by name wins.
+    dice: Option<fastrand::Rng>,
+    /// What a trial has changed so far, each with the number of pods that came or went.
+    journal: Option<Vec<(Footprint, i32)>>,
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(nodes: &'a NodeInfos, drained: &'a BTreeSet<String>, inventory: &'a Inventory) -> Self {
-        Self { nodes, drained, inventory, loads: inventory.loads.clone() }
-    }
-
-    /// The least loaded node that passes every filter, or the filter that none passes.
-    pub fn find_node(&self, replacement: &Replacement<'_>) -> Result<&'a str, NoReplacement> {
-        let needs = replacement.needs;
-        let mut nodes = needs.suitable(self.nodes, self.drained, &replacement.neighbours);
-        if nodes.is_empty() {
-            return Err(NoReplacement::NoNode);
-        }
-        for claim in &needs.claims {
-            if let Some(selector) = self.inventory.volume_nodes.get(&Key::new(replacement.namespace, claim)) {
-                nodes.retain(|node| node.matches(selector));
-            }
-        }
-        if nodes.is_empty() {
-            return Err(NoReplacement::Volume);
-        }
-        for constraint in &needs.spread {
-            let domains = self.open_domains(constraint, replacement);
-            nodes.retain(|node| {
-                node.label(&constraint.topology_key).is_some_and(|domain| domains.contains(domain))
+    /// `residents` are the pods that are known to run, each with the name of its node.
+    pub fn new(nodes: &'a NodeInfos, inventory: &Inventory, residents: &[(&str, Tenant<'_>)]) -> Self {
+        let mut scheduler = Self {
+            neighbours: Neighbours::new(residents.iter().map(|(_, tenant)| *tenant), &inventory.namespaces),
+            knows_loads: inventory.residents.is_some(),
+            ..Self::default()
+        };
+        for (number, node) in nodes.values().enumerate() {
+            let access = if node.is_cordoned { Access::Cordoned } else { Access::Open };
+            scheduler.hosts.push(Host {
+                node,
+                access,
+                requested: Amounts::default(),
+                used: [0; 2],
+                rank: (0, 0),
             });
+            scheduler.by_rank.insert(((0, 0), number));
         }
-        if nodes.is_empty() {
-            return Err(NoReplacement::Spread);
+        let mut volume_hosts = BTreeMap::new();
+        for (claim, selector) in &inventory.volume_nodes {
+            let reaching = nodes.values().enumerate().filter(|(_, node)| node.matches(selector));
+            volume_hosts.insert(claim.clone(), reaching.map(|(number, _)| number).collect());
         }
-        nodes.retain(|node| self.fits(node, &needs.requests));
-        let emptiest = nodes.into_iter().min_by_key(|node| self.fullness(node));
-        emptiest.map(|node| node.name.as_str()).ok_or(NoReplacement::Resources)
+        scheduler.volume_hosts = Arc::new(volume_hosts);
+        for (node, tenant) in residents {
+            scheduler.count_pods(node, tenant, 1);
+        }
+        scheduler
     }
 
-    /// Notes that a pod with these needs has come to a node.
-    pub fn add_pod(&mut self, node: &str, needs: &Needs) {
-        if let Some(loads) = &mut self.loads {
-            loads.entry(node.to_owned()).or_default().add(&needs.requests);
+    /// A copy that chooses between equal nodes at random, as the real one does.
+    pub fn with_dice(&self, seed: u64) -> Self {
+        let mut copy = Self { dice: Some(fastrand::Rng::with_seed(seed)), ..self.clone() };
+        for number in 0..copy.hosts.len() {
+            copy.rank_again(number);
+        }
+        copy
+    }
+
+    /// Runs `trial` with these nodes cordoned, and then undoes all that it has changed.
+    pub fn trial<'n, T>(
+        &mut self,
+        cordoned: impl IntoIterator<Item = &'n String>,
+        trial: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let before =
+            Vec::from_iter(cordoned.into_iter().map(|node| (node, self.set_access(node, Access::Cordoned))));
+        self.journal = Some(Vec::new());
+        let result = trial(self);
+        for (footprint, pods) in self.journal.take().unwrap_or_default() {
+            self.apply(&footprint, -pods);
+        }
+        for (node, access) in before {
+            self.set_access(node, access);
+        }
+        result
+    }
+
+    /// Returns the access that the node had.
+    pub fn set_access(&mut self, node: &str, access: Access) -> Access {
+        match self.number_of(node) {
+            Some(number) => std::mem::replace(&mut self.hosts[number].access, access),
+            None => access,
         }
     }
 
-    /// Notes that a pod with these needs has left a node.
-    pub fn remove_pod(&mut self, node: &str, needs: &Needs) {
-        if let Some(loads) = &mut self.loads {
-            loads.entry(node.to_owned()).or_default().subtract(&needs.requests);
+    /// Of the nodes that pass every filter and have the fewest pods of the same controller, the least loaded.
+    /// `None` if this scheduler knows no node.
+    pub fn find_node(&self, tenant: &Tenant<'_>) -> Result<Option<&'a str>, NoReplacement> {
+        if self.hosts.is_empty() {
+            return Ok(None);
         }
-    }
-
-    fn fits(&self, node: &NodeInfo, requests: &Amounts) -> bool {
-        requests.0.iter().all(|(resource, amount)| {
-            *amount == 0 || self.free(node, resource).is_none_or(|free| *amount <= free)
-        })
-    }
-
-    /// `None` if resources are not considered.
-    fn free(&self, node: &NodeInfo, resource: &str) -> Option<i128> {
-        let load = self.loads.as_ref()?.get(&node.name).map_or(0, |load| load.of(resource));
-        Some(node.allocatable.of(resource).saturating_sub(load))
-    }
-
-    /// The sum of the percentages of a node's CPU and memory that are requested.
-    fn fullness(&self, node: &NodeInfo) -> i128 {
-        let percent = |resource| {
-            let free =
-                self.free(node, resource)?.saturating_mul(100).checked_div(node.allocatable.of(resource))?;
-            Some(100_i128.saturating_sub(free))
-        };
-        ["cpu", "memory"].into_iter().filter_map(percent).fold(0, i128::saturating_add)
-    }
-
-    /// The domains in which one more pod keeps the skew within bounds. By default a cordoned node's
-    /// domain counts too, so a drained zone holds all others to the skew above zero.
-    fn open_domains(
-        &self,
-        constraint: &TopologySpreadConstraint,
-        replacement: &Replacement<'_>,
-    ) -> BTreeSet<&'a str> {
-        let Replacement { pod, needs, neighbours, .. } = replacement;
-        let domain_of = |node: &'a NodeInfo| {
-            let is_eligible = needs.spread.iter().all(|other| node.label(&other.topology_key).is_some())
-                && (constraint.node_affinity_policy.as_deref() == Some("Ignore") || needs.selects(node))
-                && (constraint.node_taints_policy.as_deref() != Some("Honor")
-                    || needs.tolerates(node, self.drained));
-            if is_eligible { node.label(&constraint.topology_key) } else { None }
-        };
-        let selector = constraint.label_selector.as_ref().and_then(|wire| Selector::try_from(wire).ok());
-        let is_counted = |other: &Pod| {
-            let is_shared =
-                |key: &String| pod.labels.label(key).is_none_or(|own| other.labels.label(key) == Some(own));
-            selector.as_ref().is_some_and(|selector| selector.matches(&other.labels))
-                && constraint.match_label_keys.iter().flatten().all(is_shared)
-        };
-        let mut pods_by_domain: BTreeMap<&str, i32> =
-            self.nodes.values().filter_map(domain_of).map(|domain| (domain, 0)).collect();
-        for other in neighbours.iter().filter(|other| is_counted(other)) {
-            if let Some(domain) = self.nodes.get(&*other.node).and_then(domain_of) {
-                *pods_by_domain.entry(domain).or_default() += 1;
+        let (filters, siblings) = (Filters::new(self, tenant), self.neighbours.siblings(tenant));
+        let suitable = self.by_rank.iter().map(|(_, number)| *number).filter(|number| filters.pass(*number));
+        let mut best = None;
+        for number in suitable.take(ENOUGH_NODES) {
+            let siblings = siblings.and_then(|by_node| by_node.get(&number)).copied().unwrap_or(0);
+            if best.is_none_or(|(fewest, _)| siblings < fewest) {
+                best = Some((siblings, number));
+            }
+            if siblings <= 0 {
+                break;
             }
         }
-        // With fewer domains than `minDomains`, the scheduler counts the missing ones as empty.
-        let has_enough = usize::try_from(constraint.min_domains.unwrap_or(1))
-            .is_ok_and(|least| pods_by_domain.len() >= least);
-        let fewest = if has_enough { pods_by_domain.values().copied().min().unwrap_or(0) } else { 0 };
-        pods_by_domain.retain(|_, pods| *pods + i32::from(is_counted(pod)) - fewest <= constraint.max_skew);
-        pods_by_domain.into_keys().collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use k8s_openapi::api::core::v1::{Node, PodSpec};
-    use serde_json::{Value, from_value, json};
-
-    use super::*;
-
-    /// Places up to four pods with `spec`, one after another, while `a` is drained and a like pod runs on `b`.
-    fn landings(spec: Value) -> (String, Option<NoReplacement>) {
-        let node = |(name, cpu): (&str, &str)| {
-            let ready = json!([{"type": "Ready", "status": "True"}]);
-            let status = json!({"conditions": ready, "allocatable": {"cpu": cpu, "pods": "9"}});
-            let node = json!({"metadata": {"name": name, "labels": {"zone": name}}, "status": status});
-            (name.to_owned(), from_value::<Node>(node).unwrap().into())
-        };
-        let (nodes, drained) =
-            (NodeInfos::from([("a", "8"), ("b", "2"), ("c", "1")].map(node)), ["a".into()].into());
-        let needs = Needs::from(from_value::<PodSpec>(spec).unwrap());
-        let inventory = Inventory { loads: Some(BTreeMap::new()), ..Inventory::default() };
-        let mut scheduler = Scheduler::new(&nodes, &drained, &inventory);
-        let on = |node: &str| -> Pod {
-            from_value(json!({"metadata": {"labels": {"app": "web"}}, "spec": {"nodeName": node}})).unwrap()
-        };
-        let (pod, mut placed, mut names) = (on("a"), vec![on("b")], String::new());
-        for _ in 0..4 {
-            let replacement = Replacement {
-                namespace: "shop",
-                pod: &pod,
-                needs: &needs,
-                neighbours: placed.iter().collect(),
-            };
-            match scheduler.find_node(&replacement) {
-                Ok(node) => {
-                    scheduler.add_pod(node, &needs);
-                    placed.push(on(node));
-                    names += node;
-                }
-                Err(why) => return (names, Some(why)),
-            }
+        match best {
+            Some((_, number)) => Ok(Some(&self.hosts[number].node.name)),
+            None => Err(filters.last_in_the_way()),
         }
-        (names, None)
     }
 
-    #[test]
-    fn replacements_use_up_what_is_free() {
-        let asking = |requests| landings(json!({"containers": [{"resources": {"requests": requests}}]}));
-        assert_eq!(asking(json!({"cpu": "1"})), ("bcb".into(), Some(NoReplacement::Resources)));
-        assert_eq!(asking(json!({"example.com/gpu": "1"})), (String::new(), Some(NoReplacement::Resources)));
-        assert_eq!(asking(json!({"example.com/gpu": "0"})).1, None);
-    }
-
-    #[test]
-    fn a_drained_domain_limits_the_others_unless_taints_are_honoured() {
-        let spread = |changes: Value| {
-            let mut constraint = json!({
-                "maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule",
-                "labelSelector": {"matchLabels": {"app": "web"}},
-            });
-            json_patch::merge(&mut constraint, &changes);
-            landings(json!({"topologySpreadConstraints": [constraint]}))
+    /// Notes that a node has `pods` more such pods. That may be negative.
+    pub fn count_pods(&mut self, node: &str, tenant: &Tenant<'_>, pods: i32) {
+        let Some(host) = self.number_of(node) else { return };
+        let footprint = Footprint {
+            host,
+            requests: tenant.needs.requests.clone(),
+            tallies: self.neighbours.tallies_of(tenant),
         };
-        assert_eq!(spread(json!({})), ("c".into(), Some(NoReplacement::Spread)));
-        assert_eq!(spread(json!({"maxSkew": 2})), ("bcc".into(), Some(NoReplacement::Spread)));
-        assert_eq!(spread(json!({"nodeTaintsPolicy": "Honor"})), ("cbcb".into(), None));
-        assert_eq!(
-            spread(json!({"nodeTaintsPolicy": "Honor", "minDomains": 3})),
-            ("c".into(), Some(NoReplacement::Spread))
-        );
-        assert_eq!(spread(json!({"whenUnsatisfiable": "ScheduleAnyway"})).1, None);
-        assert_eq!(spread(json!({"topologyKey": "rack"})), (String::new(), Some(NoReplacement::Spread)));
+        self.apply(&footprint, pods);
+        if let Some(journal) = &mut self.journal {
+            journal.push((footprint, pods));
+        }
+    }
+
+    fn apply(&mut self, Footprint { host: number, requests, tallies }: &Footprint, pods: i32) {
+        self.neighbours.count(tallies, *number, pods);
+        let host = &mut self.hosts[*number];
+        host.requested.add_times(requests, pods.into());
+        for (used, (resource, usual)) in host.used.iter_mut().zip(USUAL_REQUESTS) {
+            let amount = requests.0.get(resource).copied().unwrap_or(usual);
+            *used = used.saturating_add(amount.saturating_mul(pods.into()));
+        }
+        self.rank_again(*number);
+    }
+
+    fn rank_again(&mut self, number: usize) {
+        let host = &mut self.hosts[number];
+        self.by_rank.remove(&(host.rank, number));
+        let mut fullness = 0_i128;
+        for (used, (resource, _)) in host.used.iter().zip(USUAL_REQUESTS) {
+            let percent = used.saturating_mul(100).checked_div(host.node.allocatable.of(resource));
+            fullness = fullness.saturating_add(percent.unwrap_or(0));
+        }
+        host.rank = (fullness, self.dice.as_mut().map_or(0, |dice| dice.u32(..)));
+        self.by_rank.insert((host.rank, number));
+    }
+
+    fn number_of(&self, node: &str) -> Option<usize> {
+        self.hosts.binary_search_by(|host| host.node.name.as_str().cmp(node)).ok()
     }
 }

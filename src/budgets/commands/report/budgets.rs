@@ -9,6 +9,7 @@ use crate::budgets::{
         budget_fault::BudgetFault,
         cause::{Cause, Waiting},
         no_room::NoRoom,
+        pdb::PdbProblem,
         shortage::Shortage,
         unknown_member::UnknownMember,
         unlabelled::Unlabelled,
@@ -20,6 +21,7 @@ use crate::budgets::{
         status::Closure,
     },
     count::{Count, Counts, budget::Budget},
+    index::pod::State,
 };
 
 pub fn findings(snapshot: &Snapshot, cluster: &Cluster) -> Vec<Finding> {
@@ -119,10 +121,19 @@ fn problem(snapshot: &Snapshot, budget: &Budget, cluster: &Cluster) -> Option<(C
         Waiting::Hopeless => {
             (Check::BudgetNeverAllows, format!("{lacking}, and no controller replaces them"))
         }
-        Waiting::NeedsRepair => (Check::BudgetSpent, lacking),
-        Waiting::Brief | Waiting::CanHelp => return None,
+        Waiting::NeedsRepair if holds_a_pod(snapshot, budget) => (Check::BudgetSpent, lacking),
+        Waiting::NeedsRepair | Waiting::Brief | Waiting::CanHelp => return None,
     };
     Some((check, message, cause.advice().fix))
+}
+
+/// Whether a budget without room holds anything that Kubernetes would let go.
+fn holds_a_pod(snapshot: &Snapshot, budget: &Budget) -> bool {
+    let only_evictions = budget.settings.operations == [Operation::Evict].into();
+    snapshot.pods_under(budget).any(|pod| {
+        (pod.is_available() || (budget.settings.guards_unready && pod.state == State::NotReady))
+            && !(only_evictions && PdbProblem::holding(snapshot.namespace.index(), pod).is_some())
+    })
 }
 
 /// A policy's copy of a PDB that allows nothing adds no harm, and is mended by mending the PDB.

@@ -27,6 +27,8 @@ pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
             ));
         }
         let tallies = status.refusals.iter().flat_map(|refusals| &refusals.tallies);
+        // A drain would only have waited. A budget that would hold it for good has a finding of its own.
+        let tallies = tallies.filter(|tally| !(tally.audited && tally.operation == Operation::Evict.name()));
         findings.extend(tallies.map(|tally| finding(snapshot, budget, tally)));
     }
     findings

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::{Check, Finding, Severity, Totals, pdbs};
 use crate::budgets::{
     api::{Operation, Owner},
-    checks::surge,
     commands::{
         Fix, Presence, ShellCommand, USUALLY_SKIPPED,
         snapshot::{Cluster, Reach, Snapshot},
@@ -32,7 +31,7 @@ pub fn findings(snapshot: &Snapshot, cluster: &Cluster, totals: &mut Totals) -> 
         let size = index.owners.link(owner).found().and_then(|workload| workload.size.number());
         let size = size.unwrap_or(pods.len() as u32);
         let is_covered = |pod: &&Pod| {
-            index.pdbs.values().any(|pdb| pdb.covers(pod))
+            index.pdbs.covering(pod).next().is_some()
                 || (!is_skipped && snapshot.budgets_over(pod).next().is_some())
         };
         totals.workloads += 1;
@@ -61,9 +60,7 @@ pub fn findings(snapshot: &Snapshot, cluster: &Cluster, totals: &mut Totals) -> 
                 "" => "its only pod has no node yet".to_owned(),
                 node => format!("its only pod is on {node}"),
             };
-            let is_movable = !is_skipped
-                && !surge::is_wanted(&snapshot.namespace, pod)
-                && surge::deployment(&snapshot.namespace, pod.owner.as_deref(), pod).is_ok();
+            let is_movable = !is_skipped && !snapshot.wants_surge(pod) && snapshot.could_surge(pod);
             let remedy = if is_movable {
                 "Run a second replica, or give it an enforcing budget with levee.dev/surge"
             } else {
@@ -106,9 +103,9 @@ fn is_held(snapshot: &Snapshot, cluster: &Cluster, pod: &Pod) -> bool {
 fn has_peers(snapshot: &Snapshot, workload: &Owner, pod: &Pod) -> bool {
     let index = snapshot.namespace.index();
     let is_peer = |other: &Pod| !index.owners.chain(other.owner.as_deref()).names(&workload.name);
-    let mut pdbs = index.pdbs.values().filter(|pdb| pdb.covers(pod));
-    snapshot.budgets_over(pod).any(|budget| snapshot.pods_under(budget).any(is_peer))
-        || pdbs.any(|pdb| snapshot.active_pods().filter(|other| pdb.covers(other)).any(is_peer))
+    let mut pdbs = index.pdbs.covering(pod);
+    snapshot.budgets_over(pod).any(|budget| budget.pods(index).any(is_peer))
+        || pdbs.any(|pdb| snapshot.pods_under_pdb(&pdb.name).any(is_peer))
 }
 
 fn no_protect(snapshot: &Snapshot, pod: &Pod) -> Finding {

@@ -168,7 +168,7 @@ fn no_order_of_changes_and_steps_leaves_a_workload_unguarded() {
             let selector = json!({"spec": {"selector": {"matchLabels": null, "matchExpressions": apps}}});
             match random.u8(..16) {
                 0 => cluster.pdb(random.choice(APPS).unwrap(), selector),
-                1 => _ = cluster.namespace.pdbs_mut().remove(app),
+                1 => cluster.namespace.pdbs_mut().remove(app),
                 2 if !cluster.budgets.contains_key(app) => cluster.write(app, selector),
                 3 if cluster.budgets.contains_key(app) => {
                     let snapshot = cluster.snapshot().unwrap();

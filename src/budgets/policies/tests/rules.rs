@@ -111,7 +111,7 @@ fn spending_a_pdbs_room_does_not_make_it_look_shut() {
         assert_eq!(cluster.settle(), ["bare-pdb"]);
         assert_eq!(cluster.budget("bare-pdb")["metadata"]["generation"], 1);
     }
-    cluster.namespace.pdbs_mut().clear();
+    *cluster.namespace.pdbs_mut() = Default::default();
     assert_eq!(cluster.settle(), [""; 0]);
 }
 
