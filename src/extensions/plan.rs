@@ -11,7 +11,7 @@ use super::{
     needs::{Needs, needs},
     objects::{Installation, Registration, has_finalizer},
     observed::Observed,
-    wanted::{Why, doubts, first_served, wanted},
+    wanted::{Why, doubts, is_for_own_shoot, wanted},
 };
 use crate::runtime::meta::Key;
 
@@ -138,9 +138,7 @@ pub fn plan(view: &Observed, installations: &[Arc<Installation>]) -> Plan {
             registration,
             existing: own().filter(|installation| installation.registration == *name).collect(),
             self_hosted: view.seed.own_shoot().is_some(),
-            shoot_needed: registration
-                .readable()
-                .is_some_and(|spec| first_served(spec, &needs.as_shoot).is_some()),
+            shoot_needed: is_for_own_shoot(view, &needs, registration),
         };
         if step.existing.len() > 1 {
             let installations = step.existing.iter().map(|existing| existing.meta.name.clone()).collect();

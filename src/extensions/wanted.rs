@@ -83,11 +83,19 @@ pub fn wanted<'a>(
     wanted
 }
 
+/// Whether the Seed is a self-hosted Shoot whose own controller installs the registration, for a need or by its policy.
+pub fn is_for_own_shoot(view: &Observed, needs: &Needs, registration: &Registration) -> bool {
+    let Some(spec) = registration.readable() else { return false };
+    let has_policy = matches!(spec.deployment.policy, Policy::Always | Policy::AlwaysExceptNoShoots);
+    first_served(spec, &needs.as_shoot).is_some()
+        || (has_policy && view.seed.own_shoot().is_some() && !registration.meta.is_terminating())
+}
+
 fn serves(spec: &RegistrationSpec, pair: &Pair) -> bool {
     spec.resources.iter().any(|served| pair.is(served))
 }
 
-pub fn first_served<'a>(spec: &RegistrationSpec, pairs: &'a Pairs) -> Option<(&'a Pair, &'a Subject)> {
+fn first_served<'a>(spec: &RegistrationSpec, pairs: &'a Pairs) -> Option<(&'a Pair, &'a Subject)> {
     pairs.iter().find(|(pair, _)| serves(spec, pair))
 }
 

@@ -335,6 +335,23 @@ fn a_self_hosted_seed_leaves_to_the_shoot_what_that_needs() {
 }
 
 #[test]
+fn a_self_hosted_seed_waits_for_what_the_shoot_installs_by_a_policy() {
+    for policy in ["Always", "AlwaysExceptNoShoots"] {
+        let [seed, shoot] = self_hosted("calico");
+        let mut world = World::new([
+            seed.spec(json!({"extensions": [{"type": "own"}]})),
+            shoot,
+            serving("Extension", "own").spec(json!({"deployment": {"policy": policy}})),
+        ]);
+        assert!(
+            world.plan().notices.contains(&Notice::AwaitsShoot { registration: "own".into() }),
+            "{policy}"
+        );
+        assert!(!world.reconcile().contains(&"create own".to_owned()), "{policy}");
+    }
+}
+
+#[test]
 fn on_a_self_hosted_seed_ownership_decides_what_is_written() {
     let seeds = |name| {
         let named = json!({"seedRef": {"name": "root"}});
