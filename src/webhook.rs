@@ -40,9 +40,13 @@ use crate::runtime::{Context, permissions::Permission, text};
 #[group(id = "webhook")]
 #[command(next_help_heading = "Webhook")]
 pub struct Settings {
-    /// Where to serve reviews [default: every address on port 9443 in a pod, else 127.0.0.1:9443]
+    /// Where to serve reviews [default: --webhook-port on every address in a pod, else on 127.0.0.1]
     #[arg(long, env = "LEVEE_WEBHOOK_ADDR", value_name = "IP:PORT")]
     pub webhook_addr: Option<SocketAddr>,
+
+    /// The port for reviews, unless --webhook-addr is given
+    #[arg(long, env = "LEVEE_WEBHOOK_PORT", value_name = "PORT", default_value_t = 9443)]
+    pub webhook_port: u16,
 
     /// Out of a cluster: create or update the webhook configurations for this URL
     #[arg(long, env = "LEVEE_WEBHOOK_URL", value_name = "https://HOST:PORT", value_parser = Endpoint::parse_url)]
@@ -68,6 +72,10 @@ pub struct Settings {
     #[arg(long, env = "LEVEE_WEBHOOK_MAX_CONNECTIONS", value_name = "N", default_value_t = 768)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     webhook_max_connections: u16,
+
+    /// After this time an HTTP/1.1 caller is told to open a new connection
+    #[arg(long, env = "LEVEE_WEBHOOK_CONNECTION_AGE", value_name = "DURATION", default_value = "30s", value_parser = text::seconds)]
+    webhook_connection_age: Duration,
 }
 
 fn lifetime(value: &str) -> Result<Duration, String> {
@@ -161,6 +169,13 @@ impl Webhooks {
             Registrar::start(context, stage, name, endpoint.clone(), hooks, registered, &certificates);
         }
         context.spawn("certificate-rotation", certificates.rotate());
-        Ok(Server::start(context, listener, acceptor, self.router, settings.webhook_max_connections.into()))
+        Ok(Server::start(
+            context,
+            listener,
+            acceptor,
+            self.router,
+            settings.webhook_max_connections.into(),
+            settings.webhook_connection_age,
+        ))
     }
 }

@@ -8,9 +8,11 @@ controllers:
   extensions: false
   chaos: false
 
-# Install and upgrade the CRDs of budgets and chaos. One that something else installed is left alone, and
-# uninstalling keeps them all.
+# Install and upgrade the CRDs that other projects define too: those of budgets and chaos. One that something else
+# installed is left alone, and uninstalling keeps them all.
 crds: true
+# The same for levee's own CRD, that of policies.
+policyCrd: true
 
 # Have an admission policy refuse to delete those CRDs, unless they are annotated levee.dev/keep=false.
 protectCrds: true
@@ -33,7 +35,7 @@ policy:
 
 # Let levee end the waits that it causes: by a condition on a pod, by scaling an abandoned ReplicaSet down, by
 # evicting a pod that wedges a rollout, and by surges and deadlines. An admission policy confines it to that. Without,
-# it only judges. With it, uninstalling runs `levee reattach` in a Job.
+# it only judges. With it, `helm uninstall` of Helm 3.19 or later runs `levee reattach` in a Job.
 remedies: true
 
 # Give levee's requests a priority level of their own in the API server.
@@ -55,6 +57,13 @@ image:
 imagePullSecrets: []
 
 replicas: 2
+# Never put all replicas on one node, even if one then waits for a second node. An autoscaler adds that.
+requireTwoNodes: false
+# For a cluster whose API server cannot reach pods, such as EKS with an overlay network. The ports must be free on the nodes.
+hostNetwork: false
+ports:
+  webhook: 9443
+  metrics: 8080
 # text or json
 logFormat: json
 # More flags of `levee run`, such as --failure-domain-rollout-dry-run.

@@ -47,7 +47,8 @@ pub fn control_plane() -> Result<Tools> {
     Installer::from_env()?.control_plane()
 }
 
-/// Finds or installs `helm` like [`control_plane`]. Any other program, such as `promtool`, must be on `PATH`.
+/// Finds or installs `helm`, `prometheus`, `argocd` or `redis-server` like [`control_plane`]. Any other program, such as
+/// `promtool`, must be on `PATH`.
 pub fn extra(program: &str) -> Result<PathBuf> {
     Installer::from_env()?.extra(program)
 }
@@ -113,12 +114,39 @@ impl Installer {
                 };
                 find(&self.provide(&bundle)?, program)
             }
+            "prometheus" => self.conda_only("prometheus", &["prometheus"], &["prometheus"], program),
+            "argocd" | "redis-server" => self.conda_only(
+                "argocd-3.3.6",
+                &["argocd", "redis-server"],
+                &["argocd-cli=3.3.6", "redis-server"],
+                program,
+            ),
             // conda-forge's `prometheus` package leaves it out.
             "promtool" => {
                 bail!("promtool is not on PATH. Debian has it in `promtool`, or up to 12 in `prometheus`")
             }
             _ => bail!("{program} is not on PATH"),
         })
+    }
+
+    /// Finds `program` in a bundle that has no release download.
+    fn conda_only(
+        &self,
+        name: &str,
+        programs: &'static [&'static str],
+        packages: &[&str],
+        program: &str,
+    ) -> Result<PathBuf> {
+        let conda_packages = packages.iter().map(ToString::to_string).collect();
+        find(
+            &self.provide(&Bundle {
+                name: name.to_owned(),
+                programs,
+                conda_packages,
+                downloads: Vec::new(),
+            })?,
+            program,
+        )
     }
 
     fn control_plane_bundle(&self) -> Bundle {

@@ -4,6 +4,7 @@
 mod calls;
 mod entries;
 mod gate;
+mod gauges;
 mod keep;
 pub mod live;
 mod metrics;
@@ -267,7 +268,7 @@ impl Driver {
         let mut last = None;
         loop {
             let state = self.state.lock();
-            last = self.metrics.read_budgets(state.machines.replica(), last, self.config.slice, self.now());
+            last = self.metrics.read_budgets(&state.machines, last, self.config.slice, self.now());
             parking_lot::MutexGuard::unlock_fair(state);
             if last.is_none() {
                 break;

@@ -9,7 +9,10 @@ use std::{
 };
 
 use super::{
-    api::{Owner, policy::POLICIES},
+    api::{
+        Owner,
+        policy::{POLICIES, PolicyStatus},
+    },
     count::view::Now,
     keep::{
         self, Keeper,
@@ -126,6 +129,11 @@ impl Machines {
 
     pub fn replica(&self) -> &Replica {
         &self.replica
+    }
+
+    /// The stored status of each policy, by its name.
+    pub fn policy_statuses(&self) -> impl Iterator<Item = (&String, &PolicyStatus)> {
+        self.policies.statuses()
     }
 
     /// No step takes more than a few milliseconds. Longer work goes on in the next, by a timer.

@@ -93,6 +93,10 @@ impl Policies {
         self.stored.policies()
     }
 
+    pub fn statuses(&self) -> impl Iterator<Item = (&String, &super::api::policy::PolicyStatus)> {
+        self.stored.statuses()
+    }
+
     /// Whether any policy has `keepAfter`. `None` while they are being listed.
     pub fn any_keeps(&self) -> Option<bool> {
         self.stored.any_keeps()

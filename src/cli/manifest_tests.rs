@@ -140,10 +140,38 @@ fn the_budgets_crd_is_protected_whoever_installed_it_unless_levee_has_no_use_for
 #[test]
 fn no_crd_is_installed_from_the_base_or_when_the_chart_is_told_not_to() {
     let base = kustomize("manifests/base", &[OPTIONS[0].0, OPTIONS[1].0]);
-    for objects in [base, helm("levee", "levee-system", &["crds=false,controllers.chaos=true"])] {
+    for objects in
+        [base, helm("levee", "levee-system", &["crds=false,policyCrd=false,controllers.chaos=true"])]
+    {
         assert_eq!(objects.of_kind("CustomResourceDefinition").count(), 0);
         grants::assert_exact(&objects);
     }
+}
+
+#[test]
+fn beside_openkruise_the_chart_still_brings_the_crd_of_policies() {
+    let objects = helm("dam", "ops", &["crds=false"]);
+    let names = objects.of_kind("CustomResourceDefinition").map(|crd| &crd["metadata"]["name"]);
+    assert_eq!(Vec::from_iter(names), ["budgetpolicies.levee.dev"]);
+}
+
+#[test]
+fn a_chart_that_is_only_rendered_has_no_hook() {
+    let objects = helm("dam", "ops", &["policy.enabled=true"]);
+    assert_eq!(objects.of_kind("BudgetPolicy").count(), 1);
+    assert!(!json!(objects.0).to_string().contains("helm.sh/hook"));
+}
+
+#[test]
+fn on_the_host_network_the_ports_can_be_chosen() {
+    let objects = helm("dam", "ops", &["hostNetwork=true,ports.webhook=10260,ports.metrics=10261"]);
+    let pod = &objects.of_kind("Deployment").next().unwrap()["spec"]["template"]["spec"];
+    let (ports, args) = (&pod["containers"][0]["ports"], pod["containers"][0]["args"].as_array().unwrap());
+    assert_eq!(
+        json!([pod["hostNetwork"], ports[0]["containerPort"], ports[1]["containerPort"]]),
+        json!([true, 10260, 10261])
+    );
+    assert!(args.contains(&json!("--webhook-port=10260")) && args.contains(&json!("--metrics-port=10261")));
 }
 
 #[test]

@@ -49,9 +49,13 @@ pub struct Run {
     #[arg(long, env = "LEVEE_NAME", default_value = "levee", value_parser = text::dns_label)]
     name: String,
 
-    /// Where to serve /metrics, /healthz and /readyz [default: every address on port 8080 in a pod, else 127.0.0.1:8080]
+    /// Where to serve /metrics, /healthz and /readyz [default: --metrics-port on every address in a pod, else on 127.0.0.1]
     #[arg(long, env = "LEVEE_METRICS_ADDR", value_name = "IP:PORT")]
     metrics_addr: Option<SocketAddr>,
+
+    /// The port for metrics and probes, unless --metrics-addr is given
+    #[arg(long, env = "LEVEE_METRICS_PORT", value_name = "PORT", default_value_t = 8080)]
+    metrics_port: u16,
 
     /// Format of the logs; RUST_LOG sets their level
     #[arg(long, env = "LEVEE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
@@ -144,7 +148,7 @@ impl Run {
         );
         context.readiness.wait_for(STARTING);
 
-        let address = self.metrics_addr.unwrap_or_else(|| self.default_address(8080));
+        let address = self.metrics_addr.unwrap_or_else(|| self.default_address(self.metrics_port));
         let listener = TcpListener::bind(address).await;
         let listener = listener.with_context(|| format!("cannot listen on {address} (--metrics-addr)"))?;
         let health = health::serve(listener, context.metrics.clone(), context.readiness.clone(), supervisor);
@@ -158,7 +162,8 @@ impl Run {
         }
         let mut server = None;
         if !self.stages().is_empty() {
-            let address = self.webhook.webhook_addr.unwrap_or_else(|| self.default_address(9443));
+            let address =
+                self.webhook.webhook_addr.unwrap_or_else(|| self.default_address(self.webhook.webhook_port));
             server = Some(webhooks.serve(&context, &self.webhook, &self.name, address).await?);
         }
         Ok((context, election, server))

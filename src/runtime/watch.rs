@@ -42,6 +42,9 @@ use super::{
     queue::backoff,
 };
 
+/// kine polls its database every second.
+const LONGEST_TRAIL: Duration = Duration::from_millis(1500);
+
 /// How often an API that is not installed is looked for.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
 /// How long past its own timeout a watch may stay open before it is taken to be cut.
@@ -266,8 +269,19 @@ impl Watch {
         Ok(())
     }
 
-    /// Fails if the server's current version is older than the watch's.
+    /// Fails if the server's current version is older than the watch's, and stays so. Where several API servers share
+    /// an SQL database through kine, one can trail another for a moment.
     async fn check_not_ahead(&self, position: &Position) -> Result<(), ApiError> {
+        match self.compare_versions(position).await {
+            Err(error) if error.is_conflict() => {
+                sleep(LONGEST_TRAIL).await;
+                self.compare_versions(position).await
+            }
+            compared => compared,
+        }
+    }
+
+    async fn compare_versions(&self, position: &Position) -> Result<(), ApiError> {
         // With a label selector the server would read on until it found a match. The field selector
         // stays, because the right to list may be limited to that one name.
         let params =

@@ -1,6 +1,11 @@
 //! Accepts TLS connections and serves HTTP/1.1 and HTTP/2 on them.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{Router, response::Response};
 use futures::TryFutureExt;
@@ -39,6 +44,9 @@ pub struct Server {
     router: Router,
     /// Callers are told not to reuse their connections, but are still served.
     leaving: CancellationToken,
+    /// Managed clusters call through agent pods, which a drain evicts. A young connection is less likely to lead
+    /// through one that has gone.
+    connection_age: Duration,
     closed: CancellationToken,
     tasks: TaskTracker,
     handshakes: Counter,
@@ -52,11 +60,13 @@ impl Server {
         acceptor: TlsAcceptor,
         router: Router,
         max_connections: usize,
+        connection_age: Duration,
     ) -> Self {
         let server = Self {
             acceptor,
             router,
             leaving: CancellationToken::new(),
+            connection_age,
             closed: CancellationToken::new(),
             tasks: TaskTracker::new(),
             handshakes: context.metrics.add("tls_handshakes", "TLS handshakes begun"),
@@ -114,12 +124,13 @@ impl Server {
 
         let router = TowerToHyperService::new(self.router.clone());
         let (connection, leaving) = (connection.clone(), self.leaving.clone());
+        let too_old = Instant::now() + self.connection_age;
         let service = hyper::service::service_fn(move |mut request: http::Request<Incoming>| {
             request.extensions_mut().insert(connection.clone());
             let (leaving, version) = (leaving.clone(), request.version());
             router.call(request).map_ok(move |mut response: Response| {
                 // HTTP/1.1 has no safe way to close an idle connection: the caller may be writing.
-                if leaving.is_cancelled() && version == Version::HTTP_11 {
+                if (leaving.is_cancelled() || Instant::now() >= too_old) && version == Version::HTTP_11 {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
                 response

@@ -22,3 +22,22 @@
 {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* Empty under `helm template`, which Argo CD uses: that cannot look into a cluster, and runs no hook as Helm does. */}}
+{{- define "levee.isRunByHelm" -}}
+{{ if lookup "v1" "Namespace" "" "kube-system" }}true{{ end }}
+{{- end }}
+
+{{/* Before 3.19, Helm leaves the other objects of a hook behind when its Job fails. */}}
+{{- define "levee.reattachesOnUninstall" -}}
+{{ if and (include "levee.isRunByHelm" .) (semverCompare ">=3.19.0-0" .Capabilities.HelmVersion.Version) }}true{{ end }}
+{{- end }}
+
+{{/* These two have defaults here as well, since `helm upgrade --reuse-values` does not read those of a newer chart. */}}
+{{- define "levee.ports" -}}
+{webhook: {{ (.Values.ports).webhook | default 9443 }}, metrics: {{ (.Values.ports).metrics | default 8080 }}}
+{{- end }}
+
+{{- define "levee.installsPolicyCrd" -}}
+{{ if ne (toString .Values.policyCrd) "false" }}true{{ end }}
+{{- end }}

@@ -4,7 +4,11 @@
 {{- if not (regexMatch "^[a-z][-a-z0-9]*$" .Release.Name) }}
 {{- fail "the release's name is also a Service's: start it with a letter, and use no dot" }}
 {{- end }}
+{{- if and .Values.requireTwoNodes (lt (int .Values.replicas) 2) }}
+{{- fail "requireTwoNodes needs at least two replicas" }}
+{{- end }}
 {{- $secret := include "levee.mountedSecret" . }}
+{{- $ports := include "levee.ports" . | fromYaml }}
 {{- $clientCa := .Values.certificates.clientCaConfigMap -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -31,7 +35,12 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- if .Values.hostNetwork }}
+    {{- /* A further replica would need a further node, since it cannot share a node's ports. */}}
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 1}
+    {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels: {{ include "levee.labels" . }}
   template:
@@ -44,6 +53,9 @@ spec:
       serviceAccountName: {{ .Release.Name }}
       priorityClassName: {{ .Values.priorityClassName | default .Release.Name }}
       enableServiceLinks: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
       {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
       {{- if $value }}
       {{ $field }}: {{ toJson $value }}
@@ -56,6 +68,9 @@ spec:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: DoNotSchedule
+          {{- if .Values.requireTwoNodes }}
+          minDomains: 2
+          {{- end }}
           nodeTaintsPolicy: Honor
           matchLabelKeys: [pod-template-hash]
           labelSelector:
@@ -84,6 +99,12 @@ spec:
             {{- if and .Values.controllers.chaos .Values.chaosNamespace }}
             - --chaos-namespace={{ .Values.chaosNamespace }}
             {{- end }}
+            {{- if ne (int $ports.webhook) 9443 }}
+            - --webhook-port={{ $ports.webhook }}
+            {{- end }}
+            {{- if ne (int $ports.metrics) 8080 }}
+            - --metrics-port={{ $ports.metrics }}
+            {{- end }}
             {{- if $secret }}
             - --cert-dir=/etc/levee/tls
             {{- end }}
@@ -97,8 +118,8 @@ spec:
           env: {{ toJson . }}
           {{- end }}
           ports:
-            - {name: webhook, containerPort: 9443}
-            - {name: metrics, containerPort: 8080}
+            - {name: webhook, containerPort: {{ $ports.webhook }}}
+            - {name: metrics, containerPort: {{ $ports.metrics }}}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2

@@ -9,8 +9,10 @@ metadata:
   {{- /*
   Helm cannot install an object together with its CRD. So the first time this is a hook, with the marks by which
   the next upgrade adopts it. It must not stay one: each run of a hook would delete the policy and its budgets.
+  A rollback to that first revision deletes the adopted policy, and the hook then makes it again. Argo CD needs no
+  hook, and would apply no change to one.
   */}}
-  {{- $isHook := and .Values.crds (not (.Capabilities.APIVersions.Has "levee.dev/v1alpha1")) }}
+  {{- $isHook := and (include "levee.isRunByHelm" .) (include "levee.installsPolicyCrd" .) (not (.Capabilities.APIVersions.Has "levee.dev/v1alpha1")) }}
   {{- if $isHook }}
   labels:
     app.kubernetes.io/managed-by: {{ .Release.Service }}
@@ -19,7 +21,7 @@ metadata:
   annotations:
   {{- end }}
   {{- if $isHook }}
-    helm.sh/hook: post-install,post-upgrade
+    helm.sh/hook: post-install,post-upgrade{{ if not .Values.policy.keepAfter }},post-rollback{{ end }}
     helm.sh/hook-delete-policy: hook-failed
     meta.helm.sh/release-name: {{ quote .Release.Name }}
     meta.helm.sh/release-namespace: {{ quote .Release.Namespace }}

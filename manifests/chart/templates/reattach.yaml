@@ -1,6 +1,7 @@
 {{- /*
 Puts back the pods that a surge had detached. It runs after the uninstall, when levee can detach no more and its
-webhook is out of the way. Helm deletes the account and its rights whether the Job succeeds or fails.
+webhook is out of the way. Its account may patch every pod, so there is no hook unless that is sure to be deleted,
+whether the Job succeeds or fails.
 */}}
 {{- define "levee.reattachMetadata" -}}
 name: {{ .Release.Name }}-reattach
@@ -9,7 +10,7 @@ annotations:
   helm.sh/hook: post-delete
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
 {{- end }}
-{{- if and .Values.controllers.budgets .Values.remedies }}
+{{- if and .Values.controllers.budgets .Values.remedies (include "levee.reattachesOnUninstall" .) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -2,6 +2,7 @@
 //! resolves no name, so whoever writes a budget can reach only that budget's pods.
 
 use std::{
+    io::ErrorKind,
     net::{IpAddr, SocketAddr},
     sync::Arc,
     time::Duration,
@@ -43,12 +44,26 @@ pub async fn ask(client: &Client, call: &GateCall) -> Result<(), String> {
     match timeout(LIMIT, get(address, call)).await {
         Ok(Ok(None)) => Ok(()),
         Ok(Ok(Some(no))) => Err(format!("answered {no}")),
-        Ok(Err(error)) => {
-            let what = if error.is::<hyper::Error>() { "gave no valid answer" } else { "cannot be reached" };
-            Err(format!("{what}: {}", clip(&error.root_cause().to_string(), 200)))
-        }
+        Ok(Err(error)) => Err(describe(&error)),
         Err(_) => Err(format!("did not answer within {LIMIT:?}")),
     }
+}
+
+/// Why a call has failed. A mesh's proxy accepts the connection, and then drops it.
+fn describe(error: &anyhow::Error) -> String {
+    let cause = clip(&error.root_cause().to_string(), 200);
+    let io = error.chain().find_map(|cause| cause.downcast_ref::<std::io::Error>());
+    let is_dropped = error.downcast_ref::<hyper::Error>().is_some_and(|error| !error.is_parse())
+        || io.is_some_and(|error| {
+            matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof)
+        });
+    let what = if error.is::<hyper::Error>() { "gave no valid answer" } else { "cannot be reached" };
+    let hint = if is_dropped {
+        "; if a mesh requires mutual TLS here, exempt the gate's port from that"
+    } else {
+        ""
+    };
+    format!("{what}: {cause}{hint}")
 }
 
 fn address(pod: &Pod, call: &GateCall) -> Result<SocketAddr> {
@@ -140,6 +155,15 @@ mod tests {
         budgets::api::{Operation, gate::Gate},
         runtime::meta::Key,
     };
+
+    #[tokio::test]
+    async fn a_dropped_connection_names_the_cure_for_a_mesh() {
+        let (ours, mut theirs) = tokio::io::duplex(1024);
+        let drop_it = async move { tokio::io::AsyncReadExt::read_u8(&mut theirs).await };
+        let (answer, _) = tokio::join!(exchange(ours, Request::new(Empty::new())), drop_it);
+        assert!(describe(&answer.unwrap_err()).contains("exempt the gate's port"));
+        assert!(!describe(&std::io::Error::from(ErrorKind::ConnectionRefused).into()).contains("mesh"));
+    }
 
     #[test]
     fn only_an_ordinary_ip_of_the_very_pod_is_an_address() {

@@ -1,19 +1,16 @@
 //! Metrics of budgets. A series that carries a budget's name goes with that budget.
 
-use std::{collections::BTreeSet, fmt, ops::Bound, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, ops::Bound, time::Duration};
 
 use parking_lot::Mutex;
-use prometheus_client::{
-    collector::Collector,
-    encoding::DescriptorEncoder,
-    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
-};
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram};
 
+use super::gauges::Gauges;
 use crate::{
     budgets::{
-        api::{Operation, Status},
+        api::Operation,
         count::{Count, namespace::lookups::after, view::Now},
-        replica::Replica,
+        machines::Machines,
     },
     runtime::{
         meta::Key,
@@ -21,33 +18,10 @@ use crate::{
     },
 };
 
-const PER_BUDGET: [(&str, &str); 5] = [
-    ("budget_allowed", "Disruptions that a budget allows now."),
-    ("budget_available", "Pods of a budget that are available."),
-    ("budget_desired", "Pods of a budget that must stay available."),
-    ("budget_reservations", "Admitted disruptions that have yet to show."),
-    ("budget_fault", "1 if a budget is invalid, or its size or an owner cannot be read."),
-];
-
-/// The values of those gauges, kept only while a scrape lasts. A `Family` would keep each series in memory.
-#[derive(Clone, Debug, Default)]
-struct PerBudget(Arc<Mutex<Vec<Gauges>>>);
-
-type Gauges = (Key, [i64; PER_BUDGET.len()]);
-
-impl Collector for PerBudget {
-    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let budgets = std::mem::take(&mut *self.0.lock());
-        for (column, (name, help)) in PER_BUDGET.into_iter().enumerate() {
-            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (Key { namespace, name }, values) in &budgets {
-                let labels = [("namespace", namespace.as_str()), ("budget", name.as_str())];
-                family.encode_family(&labels)?.encode_gauge(&values[column])?;
-            }
-        }
-        Ok(())
-    }
-}
+/// The reason of each Event about a surge, with its `result` in the metric.
+const SURGE_RESULTS: [(&str, &str); 3] =
+    [("SurgeStarted", "started"), ("SurgeDeclined", "declined"), ("SurgeEnded", "put_back")];
+const WAYS_TO_BREAK_GLASS: [&str; 3] = ["no_protect", "budget_deleted", "keep_lifted"];
 
 pub struct BudgetMetrics {
     verdicts: Family<Fixed<3>, Counter>,
@@ -55,6 +29,7 @@ pub struct BudgetMetrics {
     remedies: Family<Fixed<2>, Counter>,
     broken_glass: Family<Fixed<1>, Counter>,
     slips: Family<Fixed<1>, Counter>,
+    surges: Family<Fixed<1>, Counter>,
     refusals: Family<[(&'static str, String); 3], Counter>,
     /// The budgets that have a series in `refusals`.
     refusing: Mutex<BTreeSet<Key>>,
@@ -62,20 +37,21 @@ pub struct BudgetMetrics {
     pub lapsed: Counter,
     stale: Gauge,
     steps: Histogram,
-    per_budget: PerBudget,
+    gauges: Gauges,
 }
 
 impl BudgetMetrics {
     pub fn new(metrics: &Metrics) -> Self {
-        let per_budget = PerBudget::default();
-        metrics.collect(per_budget.clone());
+        let gauges = Gauges::default();
+        metrics.collect(gauges.clone());
         let steps = Histogram::new([0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5]);
         metrics.register(
             "budget_step_seconds",
             "How long each step of the budget core kept reviews waiting",
             steps.clone(),
         );
-        Self {
+        let all = Self {
+            surges: metrics.add("surges", "Surges that began, were declined, or ended with the pod put back"),
             verdicts: metrics.add("budget_verdicts", "Answers to pod disruptions"),
             writes: metrics.add("budget_writes", "Writes of a budget's status, by result"),
             remedies: metrics.add("budget_remedies", "Writes that record or end a wait, by result"),
@@ -93,8 +69,16 @@ impl BudgetMetrics {
             stale: metrics
                 .add("budget_view_stale", "1 while this replica refuses because a watch is cut off"),
             steps,
-            per_budget,
+            gauges,
+        };
+        // Prometheus sees no increase in a series that begins at one.
+        for (_, result) in SURGE_RESULTS {
+            drop(all.surges.get_or_create(&[("result", result)]));
         }
+        for how in WAYS_TO_BREAK_GLASS {
+            drop(all.broken_glass.get_or_create(&[("how", how)]));
+        }
+        all
     }
 
     pub fn count_verdict(&self, operation: Operation, verdict: &'static str, reason: &'static str) {
@@ -119,6 +103,13 @@ impl BudgetMetrics {
         self.broken_glass.get_or_create(&[("how", how)]).inc();
     }
 
+    /// Counts an Event with this reason, if it is about a surge.
+    pub fn count_surge(&self, reason: &str) {
+        if let Some((_, result)) = SURGE_RESULTS.into_iter().find(|(known, _)| *known == reason) {
+            self.surges.get_or_create(&[("result", result)]).inc();
+        }
+    }
+
     pub fn count_slip(&self, verdict: &'static str) {
         self.slips.get_or_create(&[("verdict", verdict)]).inc();
     }
@@ -140,8 +131,14 @@ impl BudgetMetrics {
     }
 
     /// Reads the gauges of up to `most` budgets after `last`. Returns where to go on from, if any may be left.
-    pub fn read_budgets(&self, replica: &Replica, last: Option<Key>, most: usize, now: Now) -> Option<Key> {
-        self.stale.set(replica.view("", now).stale.into());
+    pub fn read_budgets(&self, machines: &Machines, last: Option<Key>, most: usize, now: Now) -> Option<Key> {
+        let replica = machines.replica();
+        if last.is_none() {
+            self.stale.set(replica.view("", now).stale.into());
+            for (name, status) in machines.policy_statuses() {
+                self.gauges.read_policy(name, status);
+            }
+        }
         let first_namespace = last.as_ref().map_or("", |last| last.namespace.as_str());
         let mut read = 0;
         for (name, namespace) in
@@ -149,11 +146,13 @@ impl BudgetMetrics {
         {
             let last_budget =
                 last.as_ref().filter(|last| last.namespace == *name).map(|last| last.name.as_str());
+            let view = replica.view(name, now);
+            if last_budget.is_none() {
+                self.gauges.read_namespace(namespace, &view);
+            }
             for budget in namespace.budgets_from(after(last_budget)) {
                 if let Some(status) = &budget.stored {
-                    let has_fault =
-                        Count::new(namespace, budget, replica.view(name, now)).problem().is_some();
-                    self.set_budget(name, budget.name(), status, has_fault);
+                    self.gauges.read_budget(&Count::new(namespace, budget, view), status);
                 }
                 read += 1;
                 if read >= most {
@@ -162,17 +161,6 @@ impl BudgetMetrics {
             }
         }
         None
-    }
-
-    fn set_budget(&self, namespace: &str, name: &str, status: &Status, has_fault: bool) {
-        let values = [
-            status.unavailable_allowed.into(),
-            status.current_available.into(),
-            status.desired_available.into(),
-            (status.disrupted_pods.len() + status.unavailable_pods.len()) as i64,
-            has_fault.into(),
-        ];
-        self.per_budget.0.lock().push((Key::new(namespace, name), values));
     }
 }
 

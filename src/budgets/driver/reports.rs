@@ -204,6 +204,7 @@ impl Reporter {
             Ok(None) => {}
             Ok(Some((reason, note))) => {
                 info!(namespace, object = %object.name, reason, note, "applied a remedy");
+                self.metrics.count_surge(reason);
                 let kind = object.name.watched_kind().unwrap_or(PODS);
                 let about = kind.preferred().reference(&namespace, &object.name.name, &object.uid);
                 self.context.events.normal(about, reason, &note);

@@ -69,6 +69,10 @@ impl Stored {
         self.listing.is_none().then(|| self.policies.iter().any(Policy::keeps))
     }
 
+    pub fn statuses(&self) -> impl Iterator<Item = (&String, &PolicyStatus)> {
+        self.by_name.iter().filter_map(|(name, stored)| Some((name, stored.status.as_ref()?)))
+    }
+
     pub fn get(&self, name: &str) -> Option<&StoredPolicy> {
         self.by_name.get(name)
     }

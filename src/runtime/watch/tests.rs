@@ -102,9 +102,17 @@ async fn a_watch_that_ends_on_time_is_proven_after_the_check() {
 #[tokio::test]
 async fn a_watch_from_the_future_proves_nothing_and_lists_again() {
     for end in [EndOnTime, EndEarly] {
-        let notes = transcript(&[At(10), end, At(9), At(9)]).await;
-        assert_eq!(notes, "list PROVEN LISTED watch check list PROVEN LISTED");
+        let notes = transcript(&[At(10), end, At(9), At(9), At(9)]).await;
+        assert_eq!(notes, "list PROVEN LISTED watch check check list PROVEN LISTED");
     }
+}
+
+#[tokio::test]
+async fn a_server_that_trails_for_a_moment_causes_no_list() {
+    assert_eq!(
+        transcript(&[At(10), EndOnTime, At(9), At(10)]).await,
+        "list PROVEN LISTED watch check check PROVEN"
+    );
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! The Helm chart, under a name and in a namespace of the user's choice.
 
-use levee_sandbox::{Sandbox, tools};
+use levee_sandbox::{Sandbox, tools, until, wait_ready_pods};
 
 use super::{
     kruise,
@@ -73,6 +73,9 @@ async fn the_policy_comes_with_its_crd_and_then_belongs_to_the_release(site: &Si
     assert!(installed.starts_with("audit"), "{installed}");
     helm(site, "upgrade", &["--reuse-values", "--set=policy.mode=enforce"]).await;
     assert_eq!(policy().await, installed.replace("audit", "enforce"));
+    helm(site, "rollback", &["1"]).await;
+    assert!(policy().await.starts_with("audit"));
+    helm(site, "upgrade", &["--reuse-values"]).await;
     helm(site, "upgrade", &["--reuse-values", "--set=policy.enabled=false"]).await;
     assert_eq!(policy().await, "");
 }
@@ -97,4 +100,23 @@ async fn a_crd_that_something_else_installed_is_left_alone_and_can_be_taken_over
     assert_eq!(site.kubectl("get crds -o name", &[]).await.matches("krkn-chaos.dev").count(), 5);
 
     kruise::budgets_outlive_the_release(&site, shop).await;
+}
+
+#[tokio::test]
+async fn replicas_share_a_cluster_of_one_node_unless_two_are_required() {
+    let site = Site::start(Sandbox::builder().nodes(1)).await;
+    let client = site.sandbox.client();
+    helm(&site, "install", &["--create-namespace"]).await;
+    wait_ready_pods(&client, site.namespace, "", 2).await.unwrap();
+    helm(&site, "uninstall", &["--no-hooks"]).await;
+
+    helm(&site, "install", &["--set=requireTwoNodes=true"]).await;
+    let pods = "get pods -n levee-system -o jsonpath={.items[*].status.conditions[*].message}";
+    let is_held = async || Ok(site.kubectl(pods, &[]).await.contains("topology spread"));
+    until("the second replica to wait for a node", is_held).await.unwrap();
+    site.sandbox.add_node("second", "zone-a").await.unwrap();
+    let nodes = "get pods -n levee-system -o jsonpath={.items[*].spec.nodeName}";
+    until("a replica on the new node", async || Ok(site.kubectl(nodes, &[]).await.contains("second")))
+        .await
+        .unwrap();
 }

@@ -240,13 +240,21 @@ async fn levee_can_register_only_itself_and_only_for_what_it_reviews() {
         ] {
             forbidden(would_register(kind, other, reviewed).await, "only at its own Service");
         }
-        for rule in
-            [["", "pods", "CREATE"], ["", "secrets", "UPDATE"], ["*", "*", "*"], ["", "pods/*", "UPDATE"]]
-        {
+        for rule in [
+            ["", "configmaps", "CREATE"],
+            ["", "secrets", "UPDATE"],
+            ["*", "*", "*"],
+            ["", "pods/*", "UPDATE"],
+        ] {
             forbidden(would_register(kind, own(), rule).await, "requests that it reviews");
         }
     }
-    forbidden(would_register("Mutating", own(), ["", "pods", "UPDATE"]).await, "requests that it reviews");
+    for operation in ["CREATE", "UPDATE"] {
+        forbidden(
+            would_register("Mutating", own(), ["", "pods", operation]).await,
+            "requests that it reviews",
+        );
+    }
 }
 
 #[tokio::test]

@@ -2,7 +2,10 @@
 
 use levee_sandbox::{Sandbox, pki::Authority, until};
 use serde_json::json;
-use tokio::{io::AsyncWriteExt, net::TcpStream};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use super::installation::*;
 
@@ -91,4 +94,23 @@ async fn a_client_ca_lets_in_the_api_server_and_no_stranger() {
     }
     let counted = async || Ok(levee.metric("levee_tls_handshakes_failed_total", &[]).await? >= 2.0);
     until("the strangers to be counted", counted).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_caller_is_told_to_leave_a_connection_once_that_is_old() {
+    let (_levee, https) = Installation::shared("age").await.start(&["--webhook-connection-age", "1s"]).await;
+    let (mut stream, began) = (https.connect().await.unwrap(), std::time::Instant::now());
+    let body = review().to_string();
+    let request =
+        format!("POST {PATH} HTTP/1.1\r\nHost: levee\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    let is_told = async || {
+        stream.write_all(request.as_bytes()).await?;
+        let mut answer = Vec::new();
+        while !answer.ends_with(b"}}") {
+            anyhow::ensure!(stream.read_buf(&mut answer).await? > 0, "closed with no word");
+        }
+        Ok(String::from_utf8_lossy(&answer).contains("connection: close"))
+    };
+    until("the connection to be old", is_told).await.unwrap();
+    assert!(began.elapsed().as_millis() > 500);
 }

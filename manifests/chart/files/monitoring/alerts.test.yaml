@@ -9,7 +9,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: No replica of levee is running, so guarded pods cannot be deleted or evicted.
+              summary: No replica of levee is running. Under a policy evictions pass unjudged, and under a written budget they fail.
   - interval: 1m
     input_series:
       - {series: 'levee_build_info{pod="a"}', values: 1x200}
@@ -253,7 +253,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'levee_budget_allowed{namespace="shop", budget="web"}', values: 0x200}
-      - {series: 'levee_budget_desired{namespace="shop", budget="web"}', values: 3x200}
+      - {series: 'levee_budget_shut{namespace="shop", budget="web"}', values: 1x200}
     alert_rule_test:
       - alertname: LeveeBudgetExhausted
         eval_time: 70m
@@ -263,9 +263,21 @@ tests:
               summary: Budget shop/web has allowed no disruption for an hour.
   - interval: 1m
     input_series:
-      - {series: 'levee_budget_allowed{namespace="shop", budget="idle"}', values: 0x200}
-      - {series: 'levee_budget_desired{namespace="shop", budget="idle"}', values: 0x200}
+      - {series: 'levee_budget_allowed{namespace="shop", budget="surging"}', values: 0x200}
+      - {series: 'levee_budget_desired{namespace="shop", budget="surging"}', values: 1x200}
     alert_rule_test: [{alertname: LeveeBudgetExhausted, eval_time: 70m}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'levee_eviction_wait_seconds{namespace="shop"}', values: 0+60x200}
+    alert_rule_test:
+      - {alertname: LeveeDrainWaiting, eval_time: 9m}
+      - alertname: LeveeDrainWaiting
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop}
+            exp_annotations:
+              summary: A drain has waited for over ten minutes for a pod in shop.
 
   - interval: 1m
     input_series:

@@ -14,7 +14,7 @@ spec:
           for: 2m
           labels: {severity: critical}
           annotations:
-            summary: No replica of levee is running, so guarded pods cannot be deleted or evicted.
+            summary: No replica of levee is running. Under a policy evictions pass unjudged, and under a written budget they fail.
         - alert: LeveeUnreachable
           expr: sum by (name) (rate(apiserver_admission_webhook_rejection_count{name=~".+[.]levee[.]dev", error_type="calling_webhook_error"}[5m])) > 0
           for: 5m
@@ -88,6 +88,11 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: A deadline has let an eviction go beyond a budget's limit.
+        - alert: LeveeDrainWaiting
+          expr: max by (namespace) (levee_eviction_wait_seconds) > 600
+          labels: {severity: warning}
+          annotations:
+            summary: A drain has waited for over ten minutes for a pod in {{ $labels.namespace }}.
         - alert: LeveeBudgetFault
           expr: max by (namespace, budget) (levee_budget_fault) == 1
           for: 10m
@@ -101,7 +106,7 @@ spec:
           annotations:
             summary: Budget {{ $labels.namespace }}/{{ $labels.budget }} has fewer available pods than it asks for.
         - alert: LeveeBudgetExhausted
-          expr: max by (namespace, budget) (levee_budget_allowed == 0 and levee_budget_desired > 0)
+          expr: max by (namespace, budget) (levee_budget_shut)
           for: 1h
           labels: {severity: info}
           annotations:
