@@ -26,6 +26,8 @@ const MAX_LINE: usize = 4096;
 const USUAL_WIDTH: usize = 80;
 /// Text is not broken into a column that is narrower than this.
 const NARROWEST: usize = 30;
+/// No column is made narrower than this, which holds any heading.
+const SHORTEST: usize = 12;
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug)]
 pub enum Format {
@@ -219,6 +221,26 @@ impl Page {
         }
     }
 
+    /// Whether a table with these rows would leave room for text in its last column.
+    pub fn has_room_for(&self, rows: &[Vec<Cell>]) -> bool {
+        let columns = rows.first().map_or(0, |row| row.len().saturating_sub(1));
+        let width_of = |column| {
+            rows.iter().filter_map(|row| row.get(column)).map(|cell: &Cell| cell.text.chars().count()).max()
+        };
+        let needed: usize = (0..columns).filter_map(width_of).map(|width| width + 3).sum();
+        self.width.is_none_or(|width| needed + SHORTEST <= width)
+    }
+
+    /// Narrows the widest column if the terminal has no room for the last. A longer cell then ends its line.
+    fn narrow(&self, indent: &str, widths: &mut [usize]) {
+        let Some((_, fixed)) = widths.split_last_mut() else { return };
+        let needed = indent.len() + fixed.iter().map(|width| width + 3).sum::<usize>() + SHORTEST;
+        let excess = self.width.map_or(0, |width| needed.saturating_sub(width));
+        if let Some(widest) = fixed.iter_mut().max().filter(|widest| **widest > SHORTEST) {
+            *widest = widest.saturating_sub(excess).max(SHORTEST);
+        }
+    }
+
     /// Aligns columns as kubectl does. The last cell of a row may be of any length: on a terminal it is broken
     /// between words, and goes below the row if there is little room beside it.
     pub fn table(&mut self, indent: &str, mut rows: Vec<Vec<Cell>>) {
@@ -230,12 +252,16 @@ impl Page {
                 *width = cell.text.chars().count().max(*width);
             }
         }
+        self.narrow(indent, &mut widths);
         for mut row in rows {
             let (last, mut pad, mut column) = (row.pop(), indent.to_owned(), indent.len());
             for (Cell { text, style, .. }, width) in row.iter().zip(&widths) {
                 self.write(&pad, text, *style);
-                pad = " ".repeat(width.saturating_sub(text.chars().count()) + 3);
                 column += width + 3;
+                pad = match width.checked_sub(text.chars().count()) {
+                    Some(spare) => " ".repeat(spare + 3),
+                    None => format!("\n{}", " ".repeat(column)),
+                };
             }
             let Some(last) = last else {
                 self.text.push('\n');
@@ -310,6 +336,10 @@ mod tests {
         assert_eq!(Page::fitted(50, |page| page.table("", rows())), beside);
         let below = "a-long-name\n    words that do not fit on one line of\n    the terminal\n";
         assert_eq!(Page::fitted(40, |page| page.table("", rows())), below);
+        let long_name =
+            vec![vec![cell("NAME"), cell("STATE")], vec![cell("a-name-that-fills-the-line"), cell("up")]];
+        let narrowed = "NAME              STATE\na-name-that-fills-the-line\n                  up\n";
+        assert_eq!(Page::fitted(30, |page| page.table("", long_name)), narrowed);
     }
 
     #[test]

@@ -1,32 +1,26 @@
-//! Generates `docs/commands.md` from the command line's definition, and checks it for drift.
+//! Generates the end of `docs/commands.md` from the command line's definition, and checks it for drift.
 
 use std::fmt::Write;
 
 use clap::{Arg, CommandFactory};
 
 use super::Cli;
-use crate::generated::assert_current;
+use crate::generated::assert_end_current;
 
 const OPENING: &str = "\
-# Command reference
-
-This page is generated from the command line by `LEVEE_UPDATE=1 cargo test --workspace --lib cli::reference`.
-A flag wins over its variable. [Stuck drains](stuck-drains.md) shows the commands for people at work.
+This section is generated from the command line by `LEVEE_UPDATE=1 cargo test --workspace --lib cli::reference`.
+A flag wins over its variable.
 ";
 
 fn reference() -> Result<String, std::fmt::Error> {
     let mut levee = Cli::command().disable_help_subcommand(true);
     levee.build();
-    let mut page = format!("{OPENING}\n| Command | Purpose |\n|---|---|\n");
-    for command in levee.get_subcommands().filter(|command| !command.is_hide_set()) {
-        let name = command.get_name();
-        writeln!(page, "| [`levee {name}`](#levee-{name}) | {} |", command.get_about().unwrap())?;
-    }
+    let (mut page, mut has_listed_cluster_flags) = (OPENING.to_owned(), false);
     for command in levee.get_subcommands_mut().filter(|command| !command.is_hide_set()) {
         let usage = command.render_usage().to_string().replace("Usage: ", "");
         let about = command.get_long_about().or(command.get_about()).unwrap().to_string();
         let about = about.split("\n\n").map(|text| format!("{}.", text.trim_end_matches('.')));
-        writeln!(page, "\n## levee {}\n\n{}", command.get_name(), Vec::from_iter(about).join(" "))?;
+        writeln!(page, "\n### levee {}\n\n{}", command.get_name(), Vec::from_iter(about).join(" "))?;
         writeln!(page, "\n```\n{usage}\n```")?;
         let arguments = || command.get_arguments().filter(|arg| !arg.is_hide_set() && arg.get_id() != "help");
         let mut headings = vec![None];
@@ -36,6 +30,12 @@ fn reference() -> Result<String, std::fmt::Error> {
             }
         }
         for heading in headings {
+            if heading == Some("Cluster")
+                && std::mem::replace(&mut has_listed_cluster_flags, command.get_name() != "run")
+            {
+                writeln!(page, "\nIt takes the same flags for the cluster as `levee status`.")?;
+                continue;
+            }
             let rows: String = arguments().filter(|arg| arg.get_help_heading() == heading).map(row).collect();
             let heading = heading.unwrap_or("Argument");
             if !rows.is_empty() {
@@ -68,5 +68,5 @@ fn row(arg: &Arg) -> String {
 
 #[test]
 fn the_reference_in_the_docs_is_current() {
-    assert_current("docs/commands.md", &reference().unwrap());
+    assert_end_current("docs/commands.md", "## Every flag", &reference().unwrap());
 }

@@ -97,7 +97,16 @@ impl Status {
     fn render(&self, report: &Report, page: &mut Page) {
         let budgets = &report.budgets.budgets;
         let columns = ["BUDGET", "MODE", "LIMIT", "AVAILABLE", "REQUIRED", "ALLOWED", "WAITING FOR"];
-        self.table(page, &columns, budgets.iter().map(|budget| budget_row(budget, self.waiting)));
+        let mut rows = self.rows(&columns, budgets.iter().map(|budget| budget_row(budget, self.waiting)));
+        // A policy's budgets have long names. `explain` shows what is left out for them.
+        if !page.has_room_for(&rows) {
+            for row in &mut rows {
+                let limit = row.len() - 5;
+                row.remove(limit + 2);
+                row.remove(limit);
+            }
+        }
+        print_table(page, rows);
         render_settings(budgets, page);
 
         let unguarded = budgets.iter().flat_map(|budget| {
@@ -116,8 +125,12 @@ impl Status {
         self.table(page, &columns, report.control_planes.iter().map(plane_row));
     }
 
-    /// Each row starts with its namespace, which is shown only with `-A`.
     fn table(&self, page: &mut Page, columns: &[&str], rows: impl Iterator<Item = Vec<Cell>>) {
+        print_table(page, self.rows(columns, rows));
+    }
+
+    /// Adds the header. Each row starts with its namespace, which is shown only with `-A`.
+    fn rows(&self, columns: &[&str], rows: impl Iterator<Item = Vec<Cell>>) -> Vec<Vec<Cell>> {
         let mut rows: Vec<_> =
             [header(&[&["NAMESPACE"], columns].concat())].into_iter().chain(rows).collect();
         if !self.namespaces.all_namespaces {
@@ -125,10 +138,15 @@ impl Status {
                 row.remove(0);
             }
         }
-        if rows.len() > 1 {
-            page.gap();
-            page.table("", rows);
-        }
+        rows
+    }
+}
+
+/// A table that has only its header is left out.
+fn print_table(page: &mut Page, rows: Vec<Vec<Cell>>) {
+    if rows.len() > 1 {
+        page.gap();
+        page.table("", rows);
     }
 }
 
@@ -152,10 +170,7 @@ fn render_settings(budgets: &[BudgetReport], page: &mut Page) {
             _ => rows.extend(names.into_iter().map(|name| vec![cell(name), cell(settings.join(" "))])),
         }
     }
-    if rows.len() > 1 {
-        page.gap();
-        page.table("", rows);
-    }
+    print_table(page, rows);
 }
 
 fn budget_row(budget: &BudgetReport, shows_held: bool) -> Vec<Cell> {

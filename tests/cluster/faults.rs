@@ -1,7 +1,7 @@
 //! The promise under faults: three replicas guard busy budgets while everything around them fails,
 //! and a checker that shares no code with levee judges the pods' history.
 //!
-//! `docs/safety-tests.md` describes the variables that set the seed and the size.
+//! `docs/testing.md` describes the variables that set the seed and the size.
 
 mod apps;
 mod callers;

@@ -16,7 +16,7 @@ use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
 };
-use levee_sandbox::{Sandbox, eventually, fixtures, kubelet, until};
+use levee_sandbox::{DEFAULT_CONTROLLERS, Sandbox, eventually, fixtures, kubelet, until};
 use serde_json::{Value, json};
 
 use crate::{
@@ -26,7 +26,9 @@ use crate::{
 };
 
 async fn install() -> Site {
-    let site = Site::start(Sandbox::builder()).await;
+    // A namespace with claims ends only once their finalizers are gone.
+    let controllers = [DEFAULT_CONTROLLERS, &["persistentvolumeclaim-protection-controller"]].concat();
+    let site = Site::start(Sandbox::builder().controllers(&controllers)).await;
     site.kubectl("apply -k", &[MANIFESTS]).await;
     site.kubectl("wait --for=condition=Established crd --all", &[]).await;
     site

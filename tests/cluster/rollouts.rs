@@ -1,7 +1,7 @@
 //! Seeded sequences of images, restarts, undos, scale changes and drains, on the real controllers and under
 //! the shipped account. Each must finish, and none may break its budget's floor.
 //!
-//! `docs/safety-tests.md` describes the oracle and the variables.
+//! `docs/testing.md` describes the oracle and the variables.
 
 mod case;
 mod history;

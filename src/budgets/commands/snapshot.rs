@@ -266,7 +266,10 @@ impl Snapshot {
             }
             ruling.refusals.push(by_pdb);
         }
-        ruling.refusals.sort_by_key(|refusal| !refusal.is_hopeless());
+        // Nothing that is done to a budget gets a pod past a PodDisruptionBudget that is shut.
+        ruling.refusals.sort_by_key(|refusal| {
+            (!refusal.is_hopeless(), refusal.is_hopeless() && refusal.budget.is_some())
+        });
         ruling
     }
 

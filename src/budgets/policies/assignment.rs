@@ -204,7 +204,7 @@ impl<'a> Assignment<'a> {
                 Ok(subject) => {
                     let (size, is_managed) =
                         (self.size(&subject, [workload.size].into_iter()), workload.is_managed);
-                    proposals.push(self.from_template(policy, subject, size, is_managed, vec![position]));
+                    proposals.push(self.by_template(policy, subject, size, is_managed, vec![position]));
                 }
                 Err(cause) => self.decisions[position].update(Fate::NoBudget, Some(&cause)),
             }
@@ -236,11 +236,11 @@ impl<'a> Assignment<'a> {
             }
             return None;
         }
-        Some(self.from_template(policy, subject, size, evictions_only, members))
+        Some(self.by_template(policy, subject, size, evictions_only, members))
     }
 
     /// The template's budget, for workloads that have `size` pods between them.
-    fn from_template(
+    fn by_template(
         &mut self,
         policy: Applicable<'a>,
         subject: Subject,

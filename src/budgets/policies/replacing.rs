@@ -27,7 +27,7 @@ pub fn warning(review: &BudgetReview, namespace: &Namespace, policies: &[Policy]
         Vec::from_iter(members.workloads.iter().filter_map(|name| index.owners.watched().get(name)));
     let mut labels: Vec<&PackedLabels> =
         workloads.iter().filter_map(|found| found.template.as_ref()).collect();
-    labels.extend(members.pods(target, index).into_iter().map(|pod| &pod.labels));
+    labels.extend(members.pods(target, index).map(|pod| &pod.labels));
     selecting.retain(|(_, rules)| {
         rules.pods.is_empty() || labels.iter().any(|labels| rules.pods.matches(*labels))
     });

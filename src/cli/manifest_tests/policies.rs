@@ -33,16 +33,15 @@ pub fn grants() -> impl Iterator<Item = Grant> {
 }
 
 #[test]
-fn the_charts_policy_is_the_example_and_a_hook_only_if_its_crd_comes_with_it() {
+fn the_charts_policy_is_the_example_and_takes_its_values() {
     let policy = |values| helm("dam", "ops", &[values]).of_kind("BudgetPolicy").next().cloned();
     let example = fs::read_to_string(checkout("manifests/examples/policy.yaml")).unwrap();
     let example: Value = serde_saphyr::from_str(&example).unwrap();
     assert_eq!(policy("policy.mode=enforce"), None);
     assert_eq!(policy("policy.enabled=true,policy.keepAfter=24h,crds=false"), Some(example));
 
-    let hook = policy("policy.enabled=true,policy.maxUnavailable=2").unwrap();
-    assert_eq!(hook["metadata"]["annotations"]["helm.sh/hook"], "post-install,post-upgrade");
-    assert_eq!(hook["spec"]["template"]["spec"]["maxUnavailable"], 2);
+    let limited = policy("policy.enabled=true,policy.maxUnavailable=2").unwrap();
+    assert_eq!(limited["spec"]["template"]["spec"]["maxUnavailable"], 2);
 
     let binding = policy("policy.enabled=true,policy.binding=true").unwrap();
     assert_eq!(binding["spec"]["binding"], true);

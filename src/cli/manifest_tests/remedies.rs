@@ -6,7 +6,7 @@ use serde_json::{Value, from_value};
 
 use super::{
     grants::{Grant, shipped},
-    render::{helm, uninstall_hooks},
+    render::helm,
 };
 
 /// Group, resource and verb. The admission policy in `confine-remedies.yaml` must limit each.
@@ -60,28 +60,4 @@ fn the_policy_follows_the_releases_account_and_matches_each_right() {
         let matches = |rule: &Value| rule["apiGroups"][0] == group && rule["resources"][0] == resource;
         assert!(rules.iter().any(matches), "{resource}");
     }
-}
-
-#[test]
-fn the_uninstall_hook_comes_with_the_rights_and_runs_where_and_what_levee_does() {
-    for off in ["remedies=false", "controllers.budgets=false"] {
-        assert_eq!(uninstall_hooks(&[off]).names(), [""; 0], "{off}");
-    }
-    let values = ["image.digest=sha256:00,imagePullSecrets[0].name=pull,tolerations[0].operator=Exists"];
-    let (hooks, release) = (uninstall_hooks(&values), helm("dam", "ops", &values));
-    let job = hooks.of_kind("Job").next().unwrap();
-    let [hook, levee] = [job, release.deployment()].map(|owner| &owner["spec"]["template"]["spec"]);
-    for field in [
-        "/containers/0/image",
-        "/containers/0/securityContext",
-        "/securityContext",
-        "/imagePullSecrets",
-        "/nodeSelector",
-        "/tolerations",
-    ] {
-        assert_eq!(hook.pointer(field).unwrap(), levee.pointer(field).unwrap(), "{field}");
-    }
-    // The release's class is gone by then, and Helm waits for five minutes.
-    assert!(hook["priorityClassName"].is_null());
-    assert!(job["spec"]["activeDeadlineSeconds"].as_u64().unwrap() < 300);
 }

@@ -55,23 +55,7 @@ pub fn helm(release: &str, namespace: &str, values: &[&str]) -> Objects {
     try_helm(release, namespace, values).unwrap()
 }
 
-/// What is installed.
 pub fn try_helm(release: &str, namespace: &str, values: &[&str]) -> Result<Objects, String> {
-    let mut objects = template(release, namespace, values)?;
-    objects.0.retain(|object| !is_uninstall_hook(object));
-    Ok(objects)
-}
-
-/// What exists only while the release `dam` in `ops` is being uninstalled.
-pub fn uninstall_hooks(values: &[&str]) -> Objects {
-    Objects(template("dam", "ops", values).unwrap().0.into_iter().filter(is_uninstall_hook).collect())
-}
-
-fn is_uninstall_hook(object: &Value) -> bool {
-    object["metadata"]["annotations"]["helm.sh/hook"] == "post-delete"
-}
-
-fn template(release: &str, namespace: &str, values: &[&str]) -> Result<Objects, String> {
     // Helm comes with the control plane, unless that was found elsewhere.
     tools::control_plane().unwrap();
     let mut command = Command::new(tools::extra("helm").unwrap());

@@ -108,7 +108,7 @@ async fn a_workload_or_a_budget_is_explained_pod_by_pod_with_its_settings() {
         .says(&[&format!("still waiting - EVICT of {} by admin, since 2", pods[1])]);
 
     let one = run("status pub/web").await;
-    one.says(&["ALLOWED SETTINGS WAITING FOR", changed]);
+    one.says(&["ALLOWED WAITING FOR", &format!("SETTINGS web {changed}")]);
     assert!(!one.out.contains("idle"));
     let budget = &run("status web -o json").await.json()["budgets"][0];
     assert_eq!([&budget["rollouts"], &budget["whenDown"]], ["free", "admit"]);

@@ -1,6 +1,7 @@
 //! The Helm chart, under a name and in a namespace of the user's choice.
 
 use levee_sandbox::{Sandbox, tools, until, wait_ready_pods};
+use serde_json::{Value, json};
 
 use super::{
     kruise,
@@ -119,4 +120,44 @@ async fn replicas_share_a_cluster_of_one_node_unless_two_are_required() {
     until("a replica on the new node", async || Ok(site.kubectl(nodes, &[]).await.contains("second")))
         .await
         .unwrap();
+}
+
+#[tokio::test]
+async fn the_uninstall_hook_comes_with_the_rights_and_runs_where_and_what_levee_does() {
+    let mut site = Site::shared().await;
+    (site.name, site.namespace) = ("dam", "ops");
+    let render = async |values: &str| -> Vec<Value> {
+        let printed = helm(
+            &site,
+            "install",
+            &["--dry-run=server", "--output=json", "--set=crds=false,policyCrd=false", "--set", values],
+        )
+        .await;
+        let release: Value = serde_json::from_str(&printed).unwrap();
+        let hooks = release["hooks"].as_array().into_iter().flatten().chain([&release]);
+        hooks
+            .flat_map(|part| serde_saphyr::from_multiple(part["manifest"].as_str().unwrap()).unwrap())
+            .collect()
+    };
+    for off in ["remedies=false", "controllers.budgets=false"] {
+        assert!(!json!(render(off).await).to_string().contains("reattach"), "{off}");
+    }
+    let objects =
+        render("image.digest=sha256:00,imagePullSecrets[0].name=pull,tolerations[0].operator=Exists").await;
+    let [job, deployment] =
+        ["Job", "Deployment"].map(|kind| objects.iter().find(|object| object["kind"] == kind).unwrap());
+    let [hook, levee] = [job, deployment].map(|owner| &owner["spec"]["template"]["spec"]);
+    for field in [
+        "/containers/0/image",
+        "/containers/0/securityContext",
+        "/securityContext",
+        "/imagePullSecrets",
+        "/nodeSelector",
+        "/tolerations",
+    ] {
+        assert_eq!(hook.pointer(field).unwrap(), levee.pointer(field).unwrap(), "{field}");
+    }
+    // The release's class is gone by then, and Helm waits for five minutes.
+    assert!(hook["priorityClassName"].is_null());
+    assert!(job["spec"]["activeDeadlineSeconds"].as_u64().unwrap() < 300);
 }

@@ -1,4 +1,4 @@
-//! The `levee.dev/` annotations of a budget. Parsing, `levee status` and `docs/settings.md` all come from
+//! The `levee.dev/` annotations of a budget. Parsing, `levee status` and `docs/budgets.md` all come from
 //! [`SETTINGS`], so a new setting is a field of [`BudgetSettings`] and a row here.
 
 use std::{sync::Arc, time::Duration};
@@ -62,7 +62,7 @@ impl Setting {
     }
 }
 
-/// A setting's row in `docs/settings.md`.
+/// A setting's row in `docs/budgets.md`.
 #[cfg_attr(not(test), expect(dead_code, reason = "a test generates the reference page"))]
 pub struct Reference {
     /// Empty if no value means the same as leaving the annotation out.
@@ -91,7 +91,7 @@ pub static SETTINGS: &[Setting] = &[
         reference: Reference {
             default: "enforce",
             example: "audit",
-            page: "report.md",
+            page: "commands.md#report",
             effect: "What would be refused is admitted with a warning, a `WouldRefuse` Event and a metric.",
         },
     },
@@ -102,7 +102,7 @@ pub static SETTINGS: &[Setting] = &[
         reference: Reference {
             default: "",
             example: "topology.kubernetes.io/zone",
-            page: "budgets.md#one-zone-at-a-time",
+            page: "#one-zone-at-a-time",
             effect: "Pods may be unavailable in only one value of this node label at a time.",
         },
     },
@@ -113,7 +113,7 @@ pub static SETTINGS: &[Setting] = &[
         reference: Reference {
             default: "always",
             example: "if-healthy",
-            page: "budgets.md#what-is-guarded",
+            page: "#what-is-guarded",
             effect: "A Running pod that is not Ready may go only if enough others are available. \
                      This suits quorum stores.",
         },
@@ -125,7 +125,7 @@ pub static SETTINGS: &[Setting] = &[
         reference: Reference {
             default: "paced",
             example: "free",
-            page: "rollouts.md#not-pacing-rollouts",
+            page: "drains.md#not-pacing-rollouts",
             effect: "The workload's own controller is never refused. \
                      Its disruptions still count, so drains wait for them. \
                      With `careful`, a StatefulSet does wait for a pod that is on its way back.",
@@ -160,7 +160,7 @@ pub static SETTINGS: &[Setting] = &[
         reference: Reference {
             default: "",
             example: "system:serviceaccount:db:operator",
-            page: "rollouts.md#not-pacing-rollouts",
+            page: "drains.md#not-pacing-rollouts",
             effect: "These users, separated by commas, are never refused. Their disruptions still count.",
         },
     },
@@ -238,7 +238,7 @@ pub static SETTINGS: &[Setting] = &[
         reference: Reference {
             default: "",
             example: "Mon-Fri 22:00-05:00 Europe/Berlin",
-            page: "windows.md",
+            page: "drains.md#windows-and-freezes",
             effect: "Available pods are evicted only at these times.",
         },
     },
@@ -249,7 +249,7 @@ pub static SETTINGS: &[Setting] = &[
         reference: Reference {
             default: "",
             example: "2027-11-24/2027-11-30 Europe/Berlin",
-            page: "windows.md",
+            page: "drains.md#windows-and-freezes",
             effect: "No available pod is evicted on these dates.",
         },
     },

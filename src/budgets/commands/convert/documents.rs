@@ -11,6 +11,7 @@ use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Options};
 use self::tree::{Content, Tree};
 use crate::budgets::index::pdb::PDBS;
 
+const NO_BREAK_SPACE: char = '\u{a0}';
 const MAX_MIB: usize = 128;
 const MAX_BYTES: usize = MAX_MIB << 20;
 const VERSIONS: [&str; 2] = ["policy/v1", "policy/v1beta1"];
@@ -77,28 +78,36 @@ pub fn each_pdb(
     let mut found = 0;
     let mut count = |pdb: &Value| {
         found += 1;
+        // YAML takes an indent of no-break spaces for a part of the key, which would then be passed over.
+        let mut keys =
+            [pdb, &pdb["metadata"]].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
+        if let Some(key) = keys.find(|key| key.contains(NO_BREAK_SPACE)) {
+            return Err(Flaw::at(key, "unknown field"));
+        }
         visit(pdb)
     };
     // JSON values may follow each other with no `---`, as `jq` writes them, which is not YAML.
     let json: Result<Vec<&RawValue>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
     match json {
         Ok(values) => search_json(&text, &values, &mut count)?,
-        Err(error) => search_yaml(&text, &mut count).map_err(|failure| name_cause(&text, &error, failure))?,
+        // YAML would take the comment for a part of the next key.
+        Err(error) if stops_at_comment(&text, &error) => {
+            return Err((Some(error.line() as u64), "JSON has no comments; remove this one".to_owned()));
+        }
+        Err(_) => search_yaml(&text, &mut count).map_err(|failure| name_no_break_space(&text, failure))?,
     }
     Ok(found)
 }
 
-/// Names what editors and web pages leave in a file, since the parsers only say that something is unexpected.
-fn name_cause(text: &str, as_json: &serde_json::Error, (line, cause): Failure) -> Failure {
-    let stop = text
-        .lines()
-        .nth(as_json.line().saturating_sub(1))
-        .and_then(|line| line.get(as_json.column().saturating_sub(1)..));
-    let is_json = text.trim_start().starts_with(['{', '[', '/']);
-    if is_json && stop.is_some_and(|rest| rest.starts_with("//") || rest.starts_with("/*")) {
-        return (Some(as_json.line() as u64), "JSON has no comments; remove this one".to_owned());
-    }
-    match text.find('\u{a0}') {
+fn stops_at_comment(text: &str, error: &serde_json::Error) -> bool {
+    let line = text.lines().nth(error.line().saturating_sub(1));
+    let rest = line.and_then(|line| line.get(error.column().saturating_sub(1)..));
+    rest.is_some_and(|rest| rest.starts_with("//") || rest.starts_with("/*"))
+}
+
+/// Web pages leave such spaces in what is copied from them, and the parser only says that something is unexpected.
+fn name_no_break_space(text: &str, (line, cause): Failure) -> Failure {
+    match text.find(NO_BREAK_SPACE) {
         Some(at) => (
             line,
             format!(

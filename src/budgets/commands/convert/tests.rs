@@ -29,8 +29,10 @@ fn web() -> Value {
 
 #[test]
 fn a_no_break_space_and_a_comment_in_json_are_named() {
-    let error = convert(WEB.replace("  maxUnavailable", "\u{a0}\u{a0}maxUnavailable")).unwrap_err();
-    assert!(error.contains("line 7 has a no-break space"), "{error}");
+    for (key, line) in [("namespace", 5), ("maxUnavailable", 7)] {
+        let error = convert(WEB.replace(&format!("  {key}"), &format!("\u{a0}\u{a0}{key}"))).unwrap_err();
+        assert!(error.contains(&format!("line {line} has a no-break space")), "{error}");
+    }
     let commented =
         serde_json::to_string_pretty(&web()).unwrap().replacen("{\n", "{\n  // for the shop\n", 1);
     assert_eq!(convert(commented).unwrap_err(), "pdb.yaml:2: JSON has no comments; remove this one");

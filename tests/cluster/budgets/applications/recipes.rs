@@ -1,4 +1,4 @@
-//! The manifests that docs/recipes.md shows, on stand-ins for the applications.
+//! The manifests that docs/applications.md shows, on stand-ins for the applications.
 
 use futures::future::join_all;
 use kube::ResourceExt;
@@ -16,7 +16,7 @@ async fn apply(app: &Space, recipe: &str) {
         |path: &str| std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let manifest = read(&format!("manifests/examples/recipes/{recipe}.yaml"));
     assert!(
-        read("docs/recipes.md").contains(&format!("```yaml\n{manifest}```")),
+        read("docs/applications.md").contains(&format!("```yaml\n{manifest}```")),
         "the page's {recipe} differs"
     );
     app.sandbox.apply_in(&app.name, &manifest).await.unwrap();
