@@ -1,6 +1,6 @@
-//! Upgrades 30 nodes with Deployments and stores on local volumes: six at once under levee, and under
-//! PodDisruptionBudgets six at once and one at a time. The rounds and the guards run side by side, each on nodes of
-//! its own, since the time goes into waiting.
+//! Upgrades 30 nodes with Deployments and stores on local volumes: six at once under levee, by name and in the order
+//! that the forecast advises, and under PodDisruptionBudgets six at once and one at a time. The rounds and the guards
+//! run side by side, each on nodes of its own, since the time goes into waiting.
 
 use std::time::{Duration, Instant};
 
@@ -16,8 +16,10 @@ use levee_sandbox::{
     drainer::{Drainer, Habit},
     fixtures, kubelet, volumes, wait_ready_pods,
 };
+use serde::Deserialize;
 
 use crate::{
+    LEVEE,
     fleet::{BudgetKind, Fleet, LEVEE_BUDGET, NATIVE_BUDGET},
     report::{Limit::AtMost, Report, Samples},
     run::levee,
@@ -44,17 +46,27 @@ pub async fn run(report: &mut Report) -> Result<()> {
     let sandbox = whole_cluster(0).await?;
     let levee = levee(&sandbox).start().await?;
     levee.wait_leader().await?;
-    let arms = [(LEVEE_BUDGET, AT_ONCE), (NATIVE_BUDGET, AT_ONCE), (NATIVE_BUDGET, 1)];
+    let arms =
+        [(LEVEE_BUDGET, AT_ONCE), (LEVEE_BUDGET, AT_ONCE), (NATIVE_BUDGET, AT_ONCE), (NATIVE_BUDGET, 1)];
     let mut trials = Vec::new();
     for round in 0..ROUNDS {
         for (arm, (guard, at_once)) in arms.into_iter().enumerate() {
-            trials.push((Trial::new(&sandbox, &format!("up-{round}-{arm}"), round, guard).await?, at_once));
+            let mut trial = Trial::new(&sandbox, &format!("up-{round}-{arm}"), round, guard).await?;
+            if arm == 0 {
+                trial.nodes = trial.advised_order(&sandbox).await?;
+            }
+            trials.push((trial, at_once));
         }
     }
     let times = try_join_all(trials.iter().map(|(trial, at_once)| trial.time(*at_once))).await?;
 
-    let titles = ["levee, six at once", "PDBs, six at once", "PDBs, one at a time"];
-    let (mut samples, mut deadlocks) = (titles.map(|_| Samples::default()), [0u32; 3]);
+    let titles = [
+        "levee, six at once in the advised order",
+        "levee, six at once",
+        "PDBs, six at once",
+        "PDBs, one at a time",
+    ];
+    let (mut samples, mut deadlocks) = (titles.map(|_| Samples::default()), [0u32; 4]);
     for (index, time) in times.into_iter().enumerate() {
         match time {
             Some(time) => samples[index % arms.len()].push(time.as_secs_f64()),
@@ -66,10 +78,23 @@ pub async fn run(report: &mut Report) -> Result<()> {
         let time = if u64::from(deadlocks) < ROUNDS { format!("{samples} s") } else { "no time".to_owned() };
         println!("{title}: {time}, with {deadlocks} of {ROUNDS} rounds never ending");
     }
-    let [levee, _, serial] = samples.each_ref().map(Samples::median);
-    report.check("Upgrades under levee that never end", deadlocks[0].into(), "", AtMost(0.0));
-    report.check("Upgrade, against its lower bound", levee / lower_bound().as_secs_f64(), "×", AtMost(1.5));
-    report.check("Upgrade, against PDBs one at a time", levee / serial, "×", AtMost(0.4));
+    let [advised, by_name, _, serial] = samples.each_ref().map(Samples::median);
+    let bound = lower_bound().as_secs_f64();
+    report.check(
+        "Upgrades under levee that never end",
+        (deadlocks[0] + deadlocks[1]).into(),
+        "",
+        AtMost(0.0),
+    );
+    report.check("Upgrade in the advised order, against its lower bound", advised / bound, "×", AtMost(1.5));
+    report.check(
+        "Upgrade in the advised order, against PDBs one at a time",
+        advised / serial,
+        "×",
+        AtMost(0.4),
+    );
+    // In an order that knows nothing of the stores, drains fill their places while they wait for the same budget.
+    report.check("Upgrade by name, against its lower bound", by_name / bound, "×", AtMost(2.3));
     Ok(())
 }
 
@@ -121,6 +146,24 @@ impl Trial {
             fleet.counted(guard, app, *replicas).await?;
         }
         Ok(Self { fleet, nodes })
+    }
+
+    async fn advised_order(&self, sandbox: &Sandbox) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Answer {
+            forecast: Forecast,
+        }
+        #[derive(Deserialize)]
+        struct Forecast {
+            order: Vec<String>,
+        }
+        let name = &self.fleet.namespace;
+        let line = format!(
+            "drain-check --each -l topology.kubernetes.io/zone={name} -n {name} --parallel {AT_ONCE} --node-time {}s -o json",
+            AWAY.as_secs()
+        );
+        let output = sandbox.command(LEVEE).args(line.split(' ')).output().await?;
+        Ok(serde_json::from_slice::<Answer>(&output.stdout)?.forecast.order)
     }
 
     /// Until every node is back and every pod is Ready. `None` if that takes longer than any order of the nodes would.

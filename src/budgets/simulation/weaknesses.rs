@@ -37,7 +37,7 @@ const WEAKNESSES: &[(Weakness, Harm, &[Focus], u64)] = {
     use self::{Focus::*, Harm::*, Sabotage::*, Safeguard::*, Weakness::*};
     &[
         (With(EntriesLookOpen), Unsafe, &[Script(UnseenBudgets)], 0),
-        (With(DenialsSpread), Stuck, &[Drains, Only(Deployment)], 16),
+        (With(DenialsSpread), Stuck, &[Drains, Only(Deployment)], 43),
         (With(DenialsSpread), Unsafe, &[Drains, Only(Deployment)], 42),
         (Without(SurgePods), Unsafe, &[AppSettings, Only(Deployment), Changes], 2),
         (Without(FallingGroups), Stuck, &[AppSettings, Only(Deployment), Changes], 3),
@@ -52,12 +52,12 @@ const WEAKNESSES: &[(Weakness, Harm, &[Focus], u64)] = {
         (Without(WholeList), Unsafe, &[Script(MissedReservation)], 3),
         (Without(ProvenWatches), Unsafe, &[Script(BlindLeader)], 0),
         (Without(ConfirmedPod), Unsafe, &[Fault(Lag)], 0),
-        (Without(StillUnready), Unsafe, &[AppSettings, Fault(Lag), Only(StatefulSet)], 22),
+        (Without(StillUnready), Unsafe, &[AppSettings, Fault(Lag), Only(StatefulSet)], 38),
         (Without(ConfirmedTeardown), Unsafe, &[Fault(Lag), Changes], 21),
         (Without(TornDownPods), Unsafe, &[Only(StatefulSet), Changes], 2),
         (Without(UnknownMembers), Unsafe, &[Fault(Forbidden), Only(Database)], 0),
-        (Without(InheritedEntries), Unsafe, &[Changes], 36),
-        (Without(StoredSizes), Unsafe, &[Fault(Lag), Only(Sizeless)], 80),
+        (Without(InheritedEntries), Unsafe, &[Changes], 39),
+        (Without(StoredSizes), Unsafe, &[Fault(Lag), Only(Sizeless)], 143),
         (Without(RememberedDomain), Unsafe, &[Only(StatefulSet)], 5),
         (Without(ReliedOnEntries), Unsafe, &[Only(StatefulSet)], 0),
         (Without(TimeToLand), Unsafe, &[Script(LateRepeats)], 7),
@@ -69,9 +69,9 @@ const WEAKNESSES: &[(Weakness, Harm, &[Focus], u64)] = {
         (Without(OrderedDrains), Stuck, &[Drains, Script(Upgrades)], 0),
         (Without(MeantEviction), Unsafe, &[Drains, Only(Deployment)], 0),
         (Without(Safeguard::Schedules), Unsafe, &[Focus::Schedules], 0),
-        (Without(StoppedClocks), Unsafe, &[Drains, Focus::Schedules], 0),
+        (Without(StoppedClocks), Unsafe, &[Drains, Focus::Schedules], 1),
         (Without(Floors), Unsafe, &[Policies, Changes, Only(StatefulSet)], 0),
-        (Without(Ceilings), Stuck, &[Policies, Drains, Only(StatefulSet)], 0),
+        (Without(Ceilings), Stuck, &[Policies, Drains, Only(StatefulSet)], 47),
         (Without(CallerFinishes), Unsafe, &[Drains, Only(Deployment)], 2),
     ]
 };

@@ -207,12 +207,17 @@ impl Picture<'_> {
             let cause = wait.by.as_deref().unwrap_or(NO_BUDGET);
             let (x, width) = self.bar(wait.span, self.colour_of(cause), &format!("{node} waits for {cause}"));
             let size = self.font_size() - 1.0;
-            if width > 7.0 * size * LETTER {
-                let label =
-                    if wait.span.until.is_some() { cause.to_owned() } else { format!("{cause}, for ever") };
+            let length = if wait.span.until.is_some() { "" } else { ", for ever" };
+            // The budget's bare name will do where the whole does not fit.
+            let mut labels = [cause, cause.rsplit('/').next().unwrap_or(cause)]
+                .map(|name| format!("{name}{length}"))
+                .into_iter();
+            let fitting =
+                labels.clone().find(|label| label.chars().count() as f64 * size * LETTER < width - 3.0);
+            if let Some(label) = fitting.or(labels.next_back().filter(|_| width > 10.0 * size * LETTER)) {
                 let baseline = self.y + (self.row_height + size * 0.7) / 2.0;
                 self.document.append(
-                    text(fitted(&label, width - 6.0, size), x + 3.0, baseline, size)
+                    text(fitted(&label, width - 3.0, size), x + 3.0, baseline, size)
                         .set("pointer-events", "none"),
                 );
             }

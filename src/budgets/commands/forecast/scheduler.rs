@@ -214,6 +214,13 @@ impl<'a> Scheduler<'a> {
         }
     }
 
+    /// Whether the pod may find a node now that `node` has returned, though it found none before. Only a spread
+    /// constraint lets that open another node.
+    pub fn may_fit_since(&self, node: &str, tenant: &Tenant<'_>) -> bool {
+        !tenant.needs.spread.is_empty()
+            || self.number_of(node).is_none_or(|number| Filters::new(self, tenant).pass(number))
+    }
+
     /// Notes that a node has `pods` more such pods. That may be negative.
     pub fn count_pods(&mut self, node: &str, tenant: &Tenant<'_>, pods: i32) {
         let Some(host) = self.number_of(node) else { return };

@@ -99,10 +99,16 @@ impl Snapshot {
         scheduler: &mut Scheduler<'_>,
     ) {
         let old = self.namespace.index().pods.get(name).cloned();
+        let stays_put = old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| {
+            (old.is_active(), &old.node, &old.labels, &old.owner)
+                == (new.is_active(), &new.node, &new.labels, &new.owner)
+        });
         for (pod, change) in [(&old, -1), (&new, 1)] {
             let Some(pod) = pod.as_ref().filter(|pod| pod.is_active()) else { continue };
-            scheduler.count_pods(&pod.node, &tenant(&self.namespace.name, pod, needs), change);
-            self.quotas.charge(needs, change.into());
+            if !stays_put {
+                scheduler.count_pods(&pod.node, &tenant(&self.namespace.name, pod, needs), change);
+                self.quotas.charge(needs, change.into());
+            }
             if is_healthy(pod) {
                 self.count_healthy(pod, change);
             }

@@ -221,10 +221,12 @@ fn useful_parallel(
 ) -> Option<usize> {
     let most = cast.nodes.len();
     let mut tried = vec![(usual.plan.parallel.min(most), planned)];
-    let try_two = |numbers: [usize; 2]| {
-        progress(&format!("Playing it with {} and {} drains at once", numbers[0], numbers[1]));
-        let scripts = numbers.map(|parallel| Script { plan: Plan { parallel, ..usual.plan }, ..usual });
-        Vec::from_iter(numbers.into_iter().zip(play_all(cast, &scripts).iter().map(length)))
+    let try_two = |one: usize, other: usize| {
+        progress(&format!("Playing it with {other} drains at once"));
+        let numbers = if one == other { vec![one] } else { vec![one, other] };
+        let script = |parallel: &usize| Script { plan: Plan { parallel: *parallel, ..usual.plan }, ..usual };
+        let outcomes = play_all(cast, &Vec::from_iter(numbers.iter().map(script)));
+        Vec::from_iter(numbers.into_iter().zip(outcomes.iter().map(length)))
     };
     let is_as_good = |time: Duration, best: Duration| {
         time != Duration::MAX && time.as_secs_f64() * (1.0 - WORTHWHILE) <= best.as_secs_f64()
@@ -232,19 +234,19 @@ fn useful_parallel(
     let best_of =
         |tried: &[(usize, Duration)]| tried.iter().map(|(_, time)| *time).min().unwrap_or(Duration::MAX);
     // Steps of a half are as fine as a forecast is exact. A large cluster gets fewer, since each play is long.
-    let factor = if cast.roles.len() > MANY_PODS { 2.0 } else { 1.5 };
+    let factor = if cast.roles.len() > MANY_PODS { 3.0 } else { 1.5 };
     let up = |number: usize| ((number as f64 * factor) as usize).max(number + 1).min(most);
     let down = |number: usize| ((number as f64 / factor) as usize).max(1);
 
     let mut highest = tried[0].0;
     while highest < most && planned != Duration::MAX {
         let (before, numbers) = (best_of(&tried), [up(highest), up(up(highest))]);
-        tried.extend(try_two(numbers));
+        tried.extend(try_two(numbers[0], numbers[1]));
         highest = if is_as_good(before, best_of(&tried)) { most } else { numbers[1] };
     }
     let mut lowest = tried[0];
     while lowest.0 > 1 && (is_as_good(lowest.1, best_of(&tried)) || best_of(&tried) == Duration::MAX) {
-        tried.extend(try_two([down(lowest.0), down(down(lowest.0))]));
+        tried.extend(try_two(down(lowest.0), down(down(lowest.0))));
         lowest = *tried.last()?;
     }
     let best = best_of(&tried);

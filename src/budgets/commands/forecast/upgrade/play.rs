@@ -22,7 +22,10 @@ use super::{
 use crate::budgets::{
     checks::joining::SETTLING,
     commands::{
-        forecast::scheduler::{Access, Scheduler},
+        forecast::{
+            scheduler::{Access, Scheduler},
+            stage::tenant,
+        },
         snapshot::{Cluster, Snapshot},
     },
     index::{node::Drain, pod::Pod},
@@ -267,10 +270,19 @@ impl Play<'_> {
         self.mark(node, false);
         self.begin_next_drain();
         for actor in std::mem::take(&mut self.homeless) {
-            if self.actors[actor].gone.is_some() {
+            let Some(model) = &self.actors[actor].gone else {
+                self.ask_again(actor);
+                continue;
+            };
+            let role = &self.cast.roles[self.actors[actor].role];
+            let namespace = &self.snapshots[role.namespace].namespace.name;
+            if self
+                .scheduler
+                .may_fit_since(&self.cast.nodes[node], &tenant(namespace, model, &role.details.needs))
+            {
                 self.create(actor);
             } else {
-                self.ask_again(actor);
+                self.homeless.push(actor);
             }
         }
     }
