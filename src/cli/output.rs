@@ -5,7 +5,6 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     io::{IsTerminal, Write},
-    time::{Duration, Instant},
 };
 
 use clap::builder::styling::{AnsiColor, Style};
@@ -87,22 +86,19 @@ pub fn tell(message: &str) {
 
 /// One line on standard error that says what long work is doing, if that is a terminal. Dropping it clears it.
 pub struct ProgressLine {
-    /// `None` if it shows nothing.
-    began: Option<Instant>,
+    can_redraw: bool,
 }
 
 impl ProgressLine {
-    /// Work that ends sooner shows nothing.
-    const PATIENCE: Duration = Duration::from_millis(500);
-
     pub fn new() -> Self {
-        let can_redraw =
-            std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
-        Self { began: can_redraw.then(Instant::now) }
+        Self {
+            can_redraw: std::io::stderr().is_terminal()
+                && std::env::var_os("TERM").is_none_or(|name| name != "dumb"),
+        }
     }
 
     pub fn show(&self, doing: &str) {
-        if self.began.is_some_and(|began| began.elapsed() > Self::PATIENCE) {
+        if self.can_redraw {
             let _ = write!(std::io::stderr(), "\r\x1b[K{doing}");
         }
     }

@@ -41,6 +41,17 @@ async fn status_and_explain_fit_a_hundred_columns_and_status_can_be_narrowed() {
         let too_wide = |line: &&str| line.chars().count() > 100 && !line.trim_start().starts_with("kubectl ");
         assert_eq!(ran.out.lines().find(too_wide), None, "{}", ran.out);
     }
+    let mut script = space.sandbox.command("script");
+    script.env("TERM", "xterm").args([
+        "-qec",
+        &format!("'{LEVEE}' drain-check --each --parallel 2 -n default"),
+        "/dev/null",
+    ]);
+    let printed = Ran::from(script.output().await.unwrap()).out;
+    assert!(
+        printed.contains("\r\x1b[KReading the cluster\r") && printed.contains("Playing the upgrade\r"),
+        "{printed:?}"
+    );
     for (arguments, name) in [("deploy/calm", "calm"), ("--waiting", APP)] {
         let budgets = levee(&space.sandbox, &format!("status {arguments} -n terminal -o json")).await.json()
             ["budgets"]
