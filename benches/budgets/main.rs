@@ -51,7 +51,7 @@ struct Options {
 enum Part {
     /// Rollouts and drains
     Waits,
-    /// Many nodes, drained side by side. It takes 20 minutes, and runs only if it is named
+    /// Many nodes, drained side by side. It takes 45 minutes, and runs only if it is named
     Upgrade,
     /// Bursts and single requests
     Evictions,

@@ -1,6 +1,6 @@
 //! Upgrades 30 nodes with Deployments and stores on local volumes: six at once under levee, by name and in the order
-//! that the forecast advises, and under PodDisruptionBudgets six at once and one at a time. The rounds and the guards
-//! run side by side, each on nodes of its own, since the time goes into waiting.
+//! that the forecast advises, and under PodDisruptionBudgets six at once and one at a time. The rounds of each run side
+//! by side on nodes of their own, since the time goes into waiting. More at once would slow the API server down.
 
 use std::time::{Duration, Instant};
 
@@ -43,49 +43,16 @@ fn lower_bound() -> Duration {
 }
 
 pub async fn run(report: &mut Report) -> Result<()> {
-    let sandbox = whole_cluster(0).await?;
-    let levee = levee(&sandbox).start().await?;
-    levee.wait_leader().await?;
-    let arms =
-        [(LEVEE_BUDGET, AT_ONCE), (LEVEE_BUDGET, AT_ONCE), (NATIVE_BUDGET, AT_ONCE), (NATIVE_BUDGET, 1)];
-    let mut trials = Vec::new();
-    for round in 0..ROUNDS {
-        for (arm, (guard, at_once)) in arms.into_iter().enumerate() {
-            let mut trial = Trial::new(&sandbox, &format!("up-{round}-{arm}"), round, guard).await?;
-            if arm == 0 {
-                trial.nodes = trial.advised_order(&sandbox).await?;
-            }
-            trials.push((trial, at_once));
-        }
-    }
-    let times = try_join_all(trials.iter().map(|(trial, at_once)| trial.time(*at_once))).await?;
-
-    let titles = [
-        "levee, six at once in the advised order",
-        "levee, six at once",
-        "PDBs, six at once",
-        "PDBs, one at a time",
-    ];
-    let (mut samples, mut deadlocks) = (titles.map(|_| Samples::default()), [0u32; 4]);
-    for (index, time) in times.into_iter().enumerate() {
-        match time {
-            Some(time) => samples[index % arms.len()].push(time.as_secs_f64()),
-            None => deadlocks[index % arms.len()] += 1,
-        }
-    }
-    println!("\nAn upgrade of {NODES} nodes, whose lower bound is {:?}:", lower_bound());
-    for ((title, samples), deadlocks) in titles.iter().zip(&samples).zip(deadlocks) {
-        let time = if u64::from(deadlocks) < ROUNDS { format!("{samples} s") } else { "no time".to_owned() };
-        println!("{title}: {time}, with {deadlocks} of {ROUNDS} rounds never ending");
-    }
-    let [advised, by_name, _, serial] = samples.each_ref().map(Samples::median);
+    println!("An upgrade of {NODES} nodes, whose lower bound is {:?}:", lower_bound());
+    let advised =
+        measure("levee, six at once in the advised order", LEVEE_BUDGET, AT_ONCE, Order::Advised).await?;
+    let by_name = measure("levee, six at once", LEVEE_BUDGET, AT_ONCE, Order::ByName).await?;
+    measure("PDBs, six at once", NATIVE_BUDGET, AT_ONCE, Order::ByName).await?;
+    let serial = measure("PDBs, one at a time", NATIVE_BUDGET, 1, Order::ByName).await?;
+    let deadlocks = advised.deadlocks + by_name.deadlocks;
+    let [advised, by_name, serial] = [advised, by_name, serial].map(|rounds| rounds.seconds.median());
     let bound = lower_bound().as_secs_f64();
-    report.check(
-        "Upgrades under levee that never end",
-        (deadlocks[0] + deadlocks[1]).into(),
-        "",
-        AtMost(0.0),
-    );
+    report.check("Upgrades under levee that never end", deadlocks.into(), "", AtMost(0.0));
     report.check("Upgrade in the advised order, against its lower bound", advised / bound, "×", AtMost(1.5));
     report.check(
         "Upgrade in the advised order, against PDBs one at a time",
@@ -96,6 +63,43 @@ pub async fn run(report: &mut Report) -> Result<()> {
     // In an order that knows nothing of the stores, drains fill their places while they wait for the same budget.
     report.check("Upgrade by name, against its lower bound", by_name / bound, "×", AtMost(2.3));
     Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Order {
+    ByName,
+    Advised,
+}
+
+#[derive(Default)]
+struct Rounds {
+    seconds: Samples,
+    deadlocks: u32,
+}
+
+async fn measure(title: &str, guard: BudgetKind, at_once: usize, order: Order) -> Result<Rounds> {
+    let sandbox = whole_cluster(0).await?;
+    let levee = levee(&sandbox).start().await?;
+    levee.wait_leader().await?;
+    let mut trials = Vec::new();
+    for round in 0..ROUNDS {
+        let mut trial = Trial::new(&sandbox, &format!("up-{round}"), round, guard).await?;
+        if order == Order::Advised {
+            trial.nodes = trial.advised_order(&sandbox).await?;
+        }
+        trials.push(trial);
+    }
+    let mut rounds = Rounds::default();
+    for time in try_join_all(trials.iter().map(|trial| trial.time(at_once))).await? {
+        match time {
+            Some(time) => rounds.seconds.push(time.as_secs_f64()),
+            None => rounds.deadlocks += 1,
+        }
+    }
+    let Rounds { seconds, deadlocks } = &rounds;
+    let time = if u64::from(*deadlocks) < ROUNDS { format!("{seconds} s") } else { "no time".to_owned() };
+    println!("{title}: {time}, with {deadlocks} of {ROUNDS} rounds never ending");
+    Ok(rounds)
 }
 
 /// A namespace with nodes of its own.
@@ -156,6 +160,8 @@ impl Trial {
         #[derive(Deserialize)]
         struct Forecast {
             order: Vec<String>,
+            #[serde(rename = "orderSeconds")]
+            order_seconds: Option<u64>,
         }
         let name = &self.fleet.namespace;
         let line = format!(
@@ -163,7 +169,9 @@ impl Trial {
             AWAY.as_secs()
         );
         let output = sandbox.command(LEVEE).args(line.split(' ')).output().await?;
-        Ok(serde_json::from_slice::<Answer>(&output.stdout)?.forecast.order)
+        let Forecast { order, order_seconds } = serde_json::from_slice::<Answer>(&output.stdout)?.forecast;
+        println!("{name}: the forecast for the advised order is {order_seconds:?} s");
+        Ok(order)
     }
 
     /// Until every node is back and every pod is Ready. `None` if that takes longer than any order of the nodes would.
