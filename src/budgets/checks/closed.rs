@@ -34,7 +34,8 @@ pub fn check(count: &Count<'_>, disruption: &Disruption) -> Option<Arc<dyn Cause
     if disruption.operation != Operation::Evict
         || schedule.is_open(now)
         || pod.detached().is_some()
-        || !disruption.is_in_service(count)
+        // An available pod is held even while its gang is down.
+        || !disruption.is_available(count)
         || !Safeguard::Schedules.holds()
     {
         return None;

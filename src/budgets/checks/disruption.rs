@@ -109,12 +109,15 @@ impl Disruption {
         self.only_relabels && !self.pod.is_available()
     }
 
-    /// Whether the pod serves, so that taking it away needs room. Either the request's copy of the pod or
-    /// the cache's may be the older, so it is enough that one of them says so.
-    pub(super) fn is_in_service(&self, count: &Count<'_>) -> bool {
+    /// Either the request's copy of the pod or the cache's may be the older, so it is enough that one of them says so.
+    pub(super) fn is_available(&self, count: &Count<'_>) -> bool {
         let is_cached = || count.index().pods.get(&self.pod.name).is_some_and(|pod| count.is_serving(pod));
-        (self.pod.is_available() || (!self.only_relabels && is_cached()))
-            && !gang::is_down_anyway(count, &self.pod)
+        self.pod.is_available() || (!self.only_relabels && is_cached())
+    }
+
+    /// Whether the pod serves, so that taking it away needs room.
+    pub(super) fn is_in_service(&self, count: &Count<'_>) -> bool {
+        self.is_available(count) && !gang::is_down_anyway(count, &self.pod)
     }
 
     /// Whether `levee.dev/unready-pods: if-healthy` applies to the request. It does not to a built-in

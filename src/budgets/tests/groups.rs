@@ -108,6 +108,21 @@ fn pending() -> Value {
 const NONE: [&str; 0] = [];
 
 #[test]
+fn a_freeze_holds_an_available_pod_of_a_gang_that_is_down() {
+    for (freeze, admitted) in
+        [("2100-01-01/2100-01-02 UTC", &["a0-1"][..]), ("1970-01-01/2100-01-02 UTC", &[])]
+    {
+        let changes = json!({"metadata": {"annotations": {GANGS: "group", "levee.dev/freeze": freeze}}});
+        let mut app = Grouped { namespace: guarded(changes.clone()), changes, created: 0 };
+        app.deployment("a", 3, &[3], Some("a"));
+        app.pods("ReplicaSet", "a0", &["a"; 3]);
+        app.pod("ReplicaSet", "a0-0", "a", pending());
+        app.store();
+        assert_eq!(app.evicts(LEADER, &["a0-1"]), admitted, "{freeze}");
+    }
+}
+
+#[test]
 fn a_gang_that_has_rolled_is_no_larger_than_before() {
     for in_template in [true, false] {
         let (mut app, label) = (Grouped::by(GANGS), |group| in_template.then_some(group));
