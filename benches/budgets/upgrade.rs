@@ -61,7 +61,7 @@ pub async fn run(report: &mut Report) -> Result<()> {
         AtMost(0.4),
     );
     // In an order that knows nothing of the stores, drains fill their places while they wait for the same budget.
-    report.check("Upgrade by name, against its lower bound", by_name / bound, "×", AtMost(2.3));
+    report.check("Upgrade by name, against its lower bound", by_name / bound, "×", AtMost(1.9));
     Ok(())
 }
 
