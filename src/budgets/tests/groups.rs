@@ -231,6 +231,26 @@ fn a_pod_that_is_gone_is_missing_from_its_group_for_every_replica() {
 }
 
 #[test]
+fn a_pod_that_loses_its_label_is_missing_from_the_group_of_its_template() {
+    for key in [GANGS, SHARDS] {
+        let mut app = Grouped::by(key);
+        for name in ["a", "b"] {
+            app.workload(STATEFUL_SETS, name, 3, Some(name), json!({}));
+            app.pods("StatefulSet", name, &[name; 3]);
+        }
+        assert_eq!(app.store(), "a=3 b=3");
+        app.pod("StatefulSet", "a-0", "a", json!({"metadata": {"labels": {"group": null}}}));
+        assert_eq!(app.store(), "a=3 b=3", "{key}");
+        let held = if key == GANGS { "b-0" } else { "a-1" };
+        for mut replica in [app.clone(), app.restarted()] {
+            for leader in [LEADER, FOLLOWER] {
+                assert_eq!(replica.evicts(leader, &[held]), NONE, "{key}");
+            }
+        }
+    }
+}
+
+#[test]
 fn each_group_falls_by_itself() {
     let mut app = Grouped::by(GANGS);
     app.workload(STATEFUL_SETS, "s", 5, None, json!({}));

@@ -39,6 +39,8 @@ pub struct WorkloadShares<'a> {
     owners: Vec<&'a Owner>,
     /// The key `None` has the pods that lack a label.
     pub by_group: BTreeMap<Option<Arc<GroupName>>, Share>,
+    /// The group that the workload makes its pods for, if its template has the labels.
+    pub template_group: Option<Arc<GroupName>>,
     /// The group that all of the workload's pods are in, those that do not exist included.
     pub only_group: Option<Arc<GroupName>>,
     /// How many pods the workload's sets want and do not have, during a rollout.
@@ -96,8 +98,9 @@ impl WorkloadShares<'_> {
         let labels = workload.template.as_ref().unwrap_or(&workload.selector);
         let Ok(name) = GroupName::of(&budget.settings, labels) else { return };
         let has_unselected_pods = self.size() < workload.size.number().unwrap_or(0);
-        if !has_unselected_pods && self.by_group.keys().all(|group| group.as_deref() == Some(&name)) {
-            self.only_group = Some(Arc::new(name));
+        self.template_group = Some(Arc::new(name));
+        if !has_unselected_pods && self.by_group.keys().all(|group| *group == self.template_group) {
+            self.only_group.clone_from(&self.template_group);
         }
     }
 

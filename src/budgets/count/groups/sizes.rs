@@ -44,7 +44,8 @@ pub struct SizedGroups {
 struct Evidence {
     /// The sizes of the workloads that have all their pods in the group.
     stated: u32,
-    /// The group's pods of other workloads, with and without those that may be surge pods.
+    /// The group's pods of other workloads, with and without those that may be surge pods. The second
+    /// includes the pods that were made for the group and have lost a label.
     with_surge: u32,
     without_surge: u32,
     /// The size in the status, and the part of that which was stated.
@@ -78,7 +79,7 @@ impl Evidence {
 /// Sums over the workloads that state no group's size.
 #[derive(Default)]
 struct Spread {
-    /// How many pods they should have, less those that lack a label.
+    /// How many pods they should have, less those that lack a label and belong to no known group.
     size: u32,
     missing: u32,
     awaited: u32,
@@ -203,13 +204,16 @@ fn add_size(shares: &WorkloadShares<'_>, groups: &mut EvidenceByGroup, spread: &
     let mut size = shares.size();
     for (name, share) in &shares.by_group {
         let wanted = shares.wanted_of(share);
-        let Some(name) = name else {
+        // A pod that has lost a label is still missing from the group that it was made for.
+        let Some(group) = name.as_ref().or(shares.template_group.as_ref()) else {
             size = size.saturating_sub(wanted);
             continue;
         };
         let without_surge = share.pods.active.saturating_sub(share.surplus.active + share.surge);
-        let evidence = groups.entry(name.clone()).or_default();
-        evidence.with_surge += wanted;
+        let evidence = groups.entry(group.clone()).or_default();
+        if name.is_some() {
+            evidence.with_surge += wanted;
+        }
         evidence.without_surge += without_surge.min(wanted);
     }
     spread.size = spread.size.saturating_add(size);
