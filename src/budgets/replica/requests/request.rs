@@ -485,7 +485,11 @@ impl Request {
                 let index = cache.namespaces.get(&self.namespace).map(|found| found.index());
                 match recheck.judge(reply, index) {
                     Ok(()) => Step::Reassess,
-                    Err(refusal) => Step::Answer(Err(refusal)),
+                    Err(refusal) => {
+                        // A refused delete is judged again if it may be part of a forced drain.
+                        self.rechecks.push(recheck);
+                        Step::Answer(Err(refusal))
+                    }
                 }
             }
             _ => Step::Answer(Err(Refusal::trouble("it got a reply of the wrong kind"))),

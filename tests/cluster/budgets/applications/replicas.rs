@@ -158,7 +158,8 @@ async fn a_stale_cache_gives_a_healed_gang_no_free_pass(app: Space, Pair { follo
 /// Nobody else has been admitted, so only a live read can tell that the gang is now the last whole one.
 async fn nor_while_the_other_gang_has_failed(app: Space, Pair { follower, .. }: &Pair) {
     parts(&app, &["a", "b"], 2).await;
-    app.annotated_budget("all", all_but(1), json!({GANG_KEY: "app"})).await;
+    let settings = json!({GANG_KEY: "app", "levee.dev/forced-drains": "admit"});
+    app.annotated_budget("all", all_but(1), settings).await;
     for pod in ["a-0", "b-0"] {
         set_ready(&app, pod, false).await;
     }
@@ -170,6 +171,12 @@ async fn nor_while_the_other_gang_has_failed(app: Space, Pair { follower, .. }: 
     let _cut = follower.proxy.cut_watches(watches_of("pods"));
     set_ready(&app, "a-0", true).await;
     refused(follower.evict(&app, "a-1").await, 429, "gang has just turned Ready");
+
+    // A delete is judged again once its node has turned out not to be in a drain.
+    let pod = with(json!(app.pods().get("a-1").await.unwrap()), json!({"spec": {"nodeName": "node-0"}}));
+    let delete = json!({"kind": {"kind": "Pod"}, "operation": "DELETE", "name": "a-1", "oldObject": pod});
+    let refusal = follower.review(&app, delete).await.expect_err("the gang is the last whole one");
+    assert!(refusal.message.contains("gang has just turned Ready"), "{}", refusal.message);
 }
 
 async fn a_restart_forgets_nothing(stage: &Stage, pair: Pair) {
