@@ -217,7 +217,9 @@ impl<'a> Groups<'a> {
             return None;
         }
         let (name, gang) = self.group_of(pod)?;
-        let has_stand_in = gang.available > gang.size || self.spare_beside(pod, name).is_some();
+        // The pods that no known gang lacks may all be this one's.
+        let largest_size = gang.size.saturating_add(self.sized.unplaced);
+        let has_stand_in = gang.available > largest_size || self.spare_beside(pod, name).is_some();
         Some(gang.is_available() && is_counted && !has_stand_in && !self.index.is_surplus(pod))
     }
 

@@ -195,8 +195,11 @@ impl Assignment<'_> {
         if self.wanted.contains_key(name) || deletion_timestamp.is_some() || !self.may_change(budget) {
             return false;
         }
-        let Author::Policy(author) = budget.author(self.policies) else { return true };
         let decisions = self.decisions_under(budget.settings.target.as_ref());
+        let Author::Policy(author) = budget.author(self.policies) else {
+            // Its policy is deleted, so it has only to wait for the budgets of another.
+            return decisions.iter().all(|decision| self.is_guarded(decision));
+        };
         // Nothing but this budget may know of a workload or a label's value whose pods are all gone.
         let awaits_pods = decisions.is_empty()
             && budget.expects_pods

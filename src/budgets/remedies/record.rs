@@ -239,7 +239,9 @@ impl Ask {
         let is_of_drain = drain.is_on() && !drain.is_after(self.time);
         if is_of_drain {
             record.notes.place = view.place_of(&pod.node);
-            record.notes.autoscaler = drain.autoscaler.is_some();
+            // A taint that may be long gone would keep the record for an hour.
+            let is_noted = pod.waiting_eviction().is_some_and(|recorded| recorded.notes.autoscaler);
+            record.notes.autoscaler = drain.autoscaler.is_some() && (is_noted || !view.stale);
         }
         let Some(recorded) = pod.waiting_eviction() else { return record };
         if !is_of_drain {

@@ -244,12 +244,7 @@ impl Cache {
         {
             return;
         }
-        let old_route = Route::of(known.map(|known| &known.settings));
-        let now = out.now;
-        let touched = self.change(&key.namespace, out, |namespace| match object {
-            Some(object) => namespace.set_budget(object, now),
-            None => namespace.remove_budget(&key.name),
-        });
+        let touched = self.store_budget(key, object, is_in_list, out);
         // A list skips versions, and with them perhaps a reservation that came and went.
         if is_in_list {
             self.watches.pods_outdated |= Safeguard::ListAfterGap.holds();
@@ -257,7 +252,34 @@ impl Cache {
                 budget.ledger.disturb();
             }
         }
+        out.send(Message::BudgetSeen(key.clone()));
+        if !is_in_list {
+            out.recount(&key.namespace, touched);
+        }
+    }
 
+    /// Takes in the reply to this replica's own status write, which comes before the watch's echo. After a restore
+    /// it can have other settings than the version that was written over seemed to have.
+    pub fn on_own_write(&mut self, key: &Key, stored: PodUnavailableBudget, out: &mut Outbox) {
+        let touched = self.store_budget(key, Some(stored), false, out);
+        out.recount(&key.namespace, touched);
+    }
+
+    /// Stores a budget or removes it, and sees to the route and the watch that its settings need. Returns the
+    /// budgets to count again.
+    fn store_budget(
+        &mut self,
+        key: &Key,
+        object: Option<PodUnavailableBudget>,
+        is_in_list: bool,
+        out: &mut Outbox,
+    ) -> Vec<String> {
+        let old_route = Route::of(self.budget(key).map(|known| &known.settings));
+        let now = out.now;
+        let touched = self.change(&key.namespace, out, |namespace| match object {
+            Some(object) => namespace.set_budget(object, now),
+            None => namespace.remove_budget(&key.name),
+        });
         let settings = self.budget(key).map(|budget| &budget.settings);
         let needs_nodes = settings.is_some_and(|settings| settings.needs_nodes());
         let new_route = Route::of(settings);
@@ -272,17 +294,7 @@ impl Cache {
         if needs_nodes {
             self.watches.start(NODES, out);
         }
-        out.send(Message::BudgetSeen(key.clone()));
-        if !is_in_list {
-            out.recount(&key.namespace, touched);
-        }
-    }
-
-    /// Takes in the reply to this replica's own status write, which comes before the watch's echo.
-    pub fn on_own_write(&mut self, key: &Key, stored: PodUnavailableBudget, out: &mut Outbox) {
-        let now = out.now;
-        let touched = self.change(&key.namespace, out, |namespace| namespace.set_budget(stored, now));
-        out.recount(&key.namespace, touched);
+        touched
     }
 
     /// Tells the line of drains which nodes a budget waits for, now that it has been refreshed or is gone.

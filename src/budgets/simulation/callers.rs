@@ -120,7 +120,7 @@ impl World {
             let Some(mut request) = world.requests.remove(&id) else { return };
             world.feed(peer, Input::Abandoned(id));
             if expected.is_none() {
-                world.oracles[request.pod.namespace].refused(&request.pod, request.knowledge.arrived);
+                world.oracles[request.pod.namespace].failed(&request.pod, request.knowledge.arrived);
             }
             if expected.is_some() {
                 world.stuck = Some(format!("no answer for {}", request.pod.name));
@@ -187,6 +187,9 @@ impl World {
         }
         if !is_admitted {
             self.oracles[namespace].refused(asked, knowledge.arrived);
+            if !knowledge.is_untroubled && self.now > knowledge.arrived {
+                self.oracles[namespace].failed(asked, knowledge.arrived);
+            }
             if *action == Action::Evict {
                 self.oracles[namespace].wishes.asked(asked, *caller, self.now);
             }

@@ -122,6 +122,11 @@ impl World {
             if self.now > began + CALM {
                 return Err(Flaw::Stuck(flaw));
             }
+            if self.now > began + CALM / 2 {
+                for namespace in self.namespaces() {
+                    self.release_last_of_role(namespace);
+                }
+            }
         }
         if self.setup.features.drains && !self.setup.is_of_upgrades() {
             self.check_last_drain()

@@ -21,7 +21,7 @@ pub use self::{
     sizes::{group_sizes, total},
 };
 use super::model::{
-    Action, Budget, Caller, Choice, Drain, MAX_APPS, Namespace, Pod, Role, Rules, SECOND, Time,
+    Action, Budget, Caller, Choice, Container, Drain, MAX_APPS, Namespace, Pod, Role, Rules, SECOND, Time,
 };
 
 /// A change that has shown for this long excuses nothing, so it is forgotten.
@@ -40,6 +40,8 @@ pub struct Oracle {
     vacated: BTreeMap<(usize, usize), BTreeSet<u64>>,
     /// By the pod's UID, when a request first came that levee refused, or held and that then came to nothing.
     first_refusals: BTreeMap<u64, Time>,
+    /// By the pod's UID, when those of them came that a fault may have ended after their reservation was stored.
+    failures: BTreeMap<u64, Vec<Time>>,
     /// By the pod's UID, when its gate last said yes.
     yeses: BTreeMap<u64, Time>,
     /// By application, when one of its pods last began to serve or changed its labels, or it was emptied.
@@ -235,6 +237,12 @@ impl Oracle {
         self.first_refusals.entry(pod.uid).or_insert(arrived);
     }
 
+    /// The caller of a request has hung up, or a replica that a fault touches has refused it after a while.
+    pub fn failed(&mut self, pod: &Pod, arrived: Time) {
+        self.refused(pod, arrived);
+        self.failures.entry(pod.uid).or_default().push(arrived);
+    }
+
     pub fn gate_said_yes(&mut self, pod: u64, now: Time) {
         self.yeses.insert(pod, now);
     }
@@ -251,8 +259,13 @@ impl Oracle {
         self.vacated.clear();
         self.admissions.clear();
         self.policies_changed = now;
-        // The backup may show a pod as Ready whose restart is under way.
-        for pod in namespace.pods.values().filter(|pod| pod.status.ready && !pod.serves()) {
+        // The backup may show a pod as Ready whose restart is under way, or one that is yet to turn Ready
+        // between two restarts.
+        let is_misleading = |pod: &&Pod| match pod.container {
+            Container::Starting { image, .. } if image != pod.image => true,
+            _ => pod.status.ready && !pod.serves(),
+        };
+        for pod in namespace.pods.values().filter(is_misleading) {
             self.admissions.push(Admission {
                 request: 0,
                 pod: pod.into(),

@@ -154,10 +154,34 @@ impl World {
             has_minimum && pod.slot >= app.size && !app.shape.states_size()
         };
         for pod in Vec::from_iter(found.pods.values().filter(is_held).cloned()) {
-            self.oracles[namespace].lost(&pod, self.now);
-            self.cluster[namespace].pods.remove(&pod.name);
-            self.store_pod(namespace, &pod.name);
+            self.break_glass(&pod);
         }
+    }
+
+    /// The new pod of a single replica can take the role of primary from the old one. A budget by role that can never
+    /// spare its only pod then holds the rollout, as it would have to if the roles were the other way round.
+    pub fn release_last_of_role(&mut self, namespace: usize) {
+        let found = &self.cluster[namespace];
+        let is_held = |pod: &&Pod| {
+            let app = &found.apps[pod.app];
+            let is_shut =
+                |rules: &Rules| matches!(rules.choice, Choice::Replicas(_)) && rules.limit.required(1) > 0;
+            let is_outdated = app.sets.last().is_some_and(|newest| newest.revision != pod.revision);
+            app.shape == Shape::Deployment
+                && app.size == 1
+                && is_outdated
+                && found.active_pods(pod.app).any(|other| other.is_primary && other.serves())
+                && found.rules_over(pod).any(is_shut)
+        };
+        for pod in Vec::from_iter(found.pods.values().filter(is_held).cloned()) {
+            self.break_glass(&pod);
+        }
+    }
+
+    fn break_glass(&mut self, pod: &Pod) {
+        self.oracles[pod.namespace].lost(pod, self.now);
+        self.cluster[pod.namespace].pods.remove(&pod.name);
+        self.store_pod(pod.namespace, &pod.name);
     }
 
     /// Creates a budget, or gives one other rules.

@@ -251,6 +251,19 @@ fn a_pod_that_loses_its_label_is_missing_from_the_group_of_its_template() {
 }
 
 #[test]
+fn a_gang_has_no_pod_to_spare_while_missing_pods_may_be_its_own() {
+    let mut app = Grouped::by(GANGS);
+    app.deployment("a", 3, &[3, 2], None);
+    app.pods("ReplicaSet", "a0", &["a"; 3]);
+    app.pod("ReplicaSet", "a1-0", "a", pending());
+    app.deployment("b", 3, &[3], None);
+    app.pods("ReplicaSet", "b0", &["b"; 2]);
+    // The budget is new, and takes one of the old pods for a surge pod.
+    assert_eq!(app.store(), "a=2 b=2");
+    assert_eq!(app.evicts(LEADER, &["a0-0"]), NONE);
+}
+
+#[test]
 fn each_group_falls_by_itself() {
     let mut app = Grouped::by(GANGS);
     app.workload(STATEFUL_SETS, "s", 5, None, json!({}));

@@ -33,6 +33,8 @@ pub struct SizedGroups {
     pub(super) shards: BTreeMap<String, Shard>,
     /// How many settled pods a workload has in a gang beyond its own size. The gang can lose those.
     pub(super) spare: BTreeMap<WorkloadInGang, u32>,
+    /// How many pods the workloads should have beyond the sizes of the known groups.
+    pub(super) unplaced: u32,
     /// The sums over all shards.
     pub(super) counts: Counts,
     pub(super) allowed: u32,
@@ -139,11 +141,10 @@ impl SizedGroups {
         }
         sized.for_status = Arc::new(for_status);
 
-        let mut unplaced = 0;
         if Safeguard::GroupSizes.holds() {
-            unplaced = spread.size.saturating_sub(remembered);
+            sized.unplaced = spread.size.saturating_sub(remembered);
         }
-        sized.sum_up(unplaced, &budget.settings);
+        sized.sum_up(&budget.settings);
         sized
     }
 
@@ -173,8 +174,9 @@ impl SizedGroups {
         self.groups.insert(name, group);
     }
 
-    /// `unplaced` pods are missing from no known group. They may be from any, so they count against every shard.
-    fn sum_up(&mut self, unplaced: u32, settings: &BudgetSettings) {
+    /// The unplaced pods may be missing from any group, so they count against every shard.
+    fn sum_up(&mut self, settings: &BudgetSettings) {
+        let unplaced = self.unplaced;
         for shard in self.shards.values_mut() {
             let pods_in_unit = if settings.gang_key.is_empty() { 1 } else { shard.largest_group.max(1) };
             shard.size = shard.size.saturating_add(unplaced.div_ceil(pods_in_unit));

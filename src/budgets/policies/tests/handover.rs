@@ -35,6 +35,15 @@ fn the_old_budget_goes_once_the_new_one_binds_and_has_its_reservations() {
 }
 
 #[test]
+fn a_deleted_policys_budget_goes_only_once_that_of_the_next_policy_binds() {
+    let mut cluster = guarded();
+    cluster.policies = vec![policy("next", json!({"groupByLabel": "app"}))];
+    assert_eq!(cluster.step(), ["create app-db-group"]);
+    cluster.count(&cluster.name_of("app-db-group"));
+    assert_eq!(cluster.step(), ["delete db-statefulset"]);
+}
+
+#[test]
 fn an_edit_is_put_back_and_what_others_added_is_kept() {
     let mut cluster = guarded();
     let name = cluster.name_of("db-statefulset");

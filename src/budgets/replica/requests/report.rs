@@ -49,6 +49,8 @@ fn on_admitted(request: &Request, disruption: &Disruption, cache: &Cache, out: &
     let Disruption { pod, caller, .. } = disruption;
     let mut trail = Trail { node: pod.node.clone(), budgets: Vec::new(), forced_by: None };
     for hold in &request.holds {
+        // A request that was judged again holds a budget twice.
+        trail.budgets.retain(|(name, _)| *name != hold.budget.name);
         trail.budgets.push((hold.budget.name.clone(), hold.room));
         if hold.is_forced
             && let Some(budget) = cache.budget(&hold.budget)

@@ -334,6 +334,19 @@ fn a_restore_goes_unnoticed_only_for_so_long() {
 }
 
 #[test]
+fn a_restore_excuses_a_pod_that_starts_only_if_it_has_to_restart_again_and_only_for_so_long() {
+    for (image, age, is_accepted) in [(1, 90 * SECOND, true), (1, 90 * SECOND + 1, false), (0, SECOND, false)]
+    {
+        let mut history = History::new(whole_app(ONE_MAY_GO));
+        history.change_pod(T, "1", |pod| {
+            (pod.container, pod.status.ready) = (Container::Starting { image, generation: 1 }, false);
+        });
+        history.oracle.restored(&history.namespace, T);
+        assert_eq!(history.evicts("0", told(T + age)), is_accepted, "{image} {age}");
+    }
+}
+
+#[test]
 fn only_the_callers_that_a_budget_names_pass_its_limit() {
     let lenient = Rules { frees_rollouts: true, exempts_operator: true, ..whole_app(NONE_MAY_GO) };
     let cases = [

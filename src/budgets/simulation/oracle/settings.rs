@@ -149,7 +149,14 @@ impl Oracle {
         }
         // The next deadline runs from the pod's first admission, since levee is not told whether one lands.
         let first = turns.offered.filter(|turn| turn.pod == pod.uid && now < turn.arrived + MEMORY);
-        let arrived = first.map_or(knowledge.arrived, |first| first.arrived);
+        let mut arrived = first.map_or(knowledge.arrived, |first| first.arrived);
+        // Nor can it take back the turn of a request that failed once its deadline had passed.
+        let due = self.first_refusals.get(&pod.uid).map_or(now, |refused| refused + deadline);
+        for failure in self.failures.get(&pod.uid).into_iter().flatten() {
+            if *failure >= due && now < failure + MEMORY {
+                arrived = arrived.min(*failure);
+            }
+        }
         let forced = Forced { pod: pod.uid, arrived, deadline, horizon: knowledge.sizes_horizon(false) };
         turns.offered = Some(forced);
         if case.lands && turns.forced.is_none_or(|last| last.pod != pod.uid) {

@@ -77,6 +77,18 @@ fn the_next_deadline_runs_from_a_pods_first_admission() {
 }
 
 #[test]
+fn the_next_deadline_runs_from_a_failed_request_only_if_that_was_overdue() {
+    for (failed, next, is_accepted) in
+        [(100, 200, true), (100, 199, false), (99, 209, false), (99, 210, true)]
+    {
+        let mut history = stuck_drain(Time::MAX);
+        history.oracle.failed(&history.namespace.pods["0"], T + failed);
+        assert!(history.evicts("0", told(T + 110)));
+        assert_eq!(history.evicts("3", told(T + next)), is_accepted, "{failed} {next}");
+    }
+}
+
+#[test]
 fn a_pod_that_is_settling_when_another_is_forced_can_be_its_replacement() {
     for (min_ready, ready_for, is_accepted) in [(4000, 5000, true), (4000, 5001, false), (0, 1, false)] {
         let mut history = stuck_drain(Time::MAX);
