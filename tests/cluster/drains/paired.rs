@@ -98,7 +98,11 @@ async fn play(sandbox: &Sandbox, seed: u64) -> Vec<String> {
     for (((kind, space), history), baseline) in
         case.kinds.iter().zip(&levee.spaces).zip(&histories).zip(&baselines)
     {
-        let (outage, without) = (history.longest_outage(), baseline.longest_outage());
+        let (outage, mut without) = (history.longest_outage(), baseline.longest_outage());
+        // An upgrade that hangs may never reach the pod.
+        if kind.replicas() == 1 && !baseline.has_moved() {
+            without = kind.plain_move();
+        }
         outages.push(format!("{kind:?} {outage:.0?}/{without:.0?}"));
         if outage > without + RETRY + START_UP {
             flaws.push(format!("{kind:?} was down for {outage:.1?}, against {without:.1?}"));

@@ -16,6 +16,6 @@ pub async fn a_shut_pdb_holds_evictions_only(space: &Space) {
     app.tallies([1, 0, 0, 0]).await;
     let [budget] = app.has(["db-pdb"]).await;
     app.counts(&budget.name_any(), [1, 1, 1, 0]).await;
-    refused(app.evict("db-0").await, 429, &budget.name_any());
+    refused(app.evict("db-0").await, 429, r#"PodDisruptionBudget "db" has no room"#);
     app.delete("db-0").await.unwrap();
 }

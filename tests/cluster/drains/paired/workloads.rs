@@ -54,6 +54,16 @@ impl Kind {
         matches!(self, Self::Spread | Self::SpreadBySet | Self::AntiAffinity)
     }
 
+    pub fn replicas(self) -> usize {
+        if self.is_spread() || matches!(self, Self::Three | Self::Store | Self::CrashLoop) { 3 } else { 1 }
+    }
+
+    /// How long a single replica is down when it is evicted with no guard. A ReplicaSet that meets a full quota
+    /// backs off for 5 s.
+    pub fn plain_move(self) -> Duration {
+        if self == Self::FullQuota { START_UP + Duration::from_secs(5) } else { START_UP }
+    }
+
     /// Runs it on `nodes`, of which the first three exist so far. Returns how many pods are Ready.
     pub async fn create(self, space: &Space, nodes: &[String]) -> usize {
         let on_own_nodes = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}]});
@@ -65,11 +75,7 @@ impl Kind {
         if self == Self::LeaderOnly {
             template["metadata"]["annotations"][kubelet::READY] = "false".into();
         }
-        let replicas = if self.is_spread() || matches!(self, Self::Three | Self::Store | Self::CrashLoop) {
-            3
-        } else {
-            1
-        };
+        let replicas = self.replicas();
         let workload = match self {
             Self::Bare => with(fixtures::pod(APP, APP), template),
             Self::Store => {
