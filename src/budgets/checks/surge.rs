@@ -132,7 +132,9 @@ pub fn is_repeated_by(record: &Pending, caller: &str, view: &View<'_>) -> bool {
 /// as the descheduler, take a refusal to mean that the pod stays, and go on to the next.
 pub fn calls_for_surge(record: &Pending, pod: &Pod, view: &View<'_>) -> bool {
     let is_meant = record.notes.repeated || view.drain_of(pod).asks_since(record).is_some();
-    is_meant && between(record.asked, view.now.wall) <= FRESH
+    // An ask from before the end of a surge has had its answer.
+    let is_spent = pod.ended_surge().is_some_and(|ended| record.asked < ended.at);
+    is_meant && !is_spent && between(record.asked, view.now.wall) <= FRESH
 }
 
 pub fn is_wanted(namespace: &Namespace, pod: &Pod) -> bool {

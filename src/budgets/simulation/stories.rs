@@ -162,6 +162,21 @@ fn a_last_pod_still_gets_its_replacement_when_a_stopped_drain_is_run_again() {
 }
 
 #[test]
+fn one_ask_begins_no_second_surge_however_soon_the_first_ends() {
+    let (mut world, pod) = one_app(Shape::Deployment, 1, surging(ONE));
+    world.mark_node(0, Drainer::Person);
+    world.keep_asking(Drainer::Person, &[&pod], SECOND);
+    assert!(world.is_detached(&pod));
+    for rules in [plain(ONE), surging(ONE)] {
+        world.write_budget(0, "budget0", rules);
+        world.wait(5 * SECOND);
+    }
+    assert_eq!((world.totals.surges, world.is_still_active(&pod)), (1, true));
+    world.keep_asking(Drainer::Person, &[&pod], MINUTE);
+    assert_eq!((world.totals.surges, world.is_still_active(&pod)), (2, false));
+}
+
+#[test]
 fn levee_finishes_a_move_for_an_autoscaler_that_has_stopped_asking() {
     for drainer in [Drainer::Karpenter, Drainer::ClusterAutoscaler] {
         let (mut world, pod) = one_app(Shape::Deployment, 1, surging(ONE));
