@@ -14,6 +14,7 @@ use super::{
     heirs::KEEP,
     snapshot::{Author, Existing},
     wanted::Wanted,
+    workloads::Workload,
 };
 use crate::budgets::{
     api::{
@@ -200,6 +201,15 @@ impl Assignment<'_> {
             // Its policy is deleted, so it has only to wait for the budgets of another.
             return decisions.iter().all(|decision| self.is_guarded(decision));
         };
+        // A written budget may cover just the replacement. Without this one the surge would end, take the
+        // replacement with it, and begin again.
+        let mut covered = budget.settings.target.iter().flat_map(|target| self.workloads.under(target));
+        let awaits_surge = |(position, workload): (usize, &Workload<'_>)| {
+            workload.is_surging && matches!(self.decisions[position].fate, Fate::Overridden)
+        };
+        if covered.any(awaits_surge) {
+            return false;
+        }
         // Nothing but this budget may know of a workload or a label's value whose pods are all gone.
         let awaits_pods = decisions.is_empty()
             && budget.expects_pods

@@ -7,7 +7,7 @@ use crate::{
     budgets::{
         api::{Owner, OwnerName, settings::Target},
         index::{
-            kinds::{DAEMON_SETS, JOBS},
+            kinds::{DAEMON_SETS, DEPLOYMENTS, JOBS},
             owners::{Chain, Link, Owners},
             workload::{Failure, Size},
         },
@@ -33,6 +33,8 @@ pub struct Workload<'a> {
     /// The templates of its sets that are in use.
     sets: Vec<&'a PackedLabels>,
     pub pods: Vec<&'a PackedLabels>,
+    /// A surge has detached one of its pods.
+    pub is_surging: bool,
     /// Every owner that is known above its pods.
     owners: BTreeSet<&'a OwnerName>,
     /// The owner above which nothing is known, with the cause if it has been read.
@@ -165,6 +167,7 @@ impl<'a> Workloads<'a> {
             }
             if let Some(workload) = workloads.entry(top, owners, &chain) {
                 workload.pods.push(labels);
+                workload.is_surging |= owner.as_ref().is_some_and(|owner| owner.name.is_a(DEPLOYMENTS));
             }
         }
         // What a `targetRef` of such a kind would reach depends on every chain of owners.

@@ -44,6 +44,18 @@ fn a_deleted_policys_budget_goes_only_once_that_of_the_next_policy_binds() {
 }
 
 #[test]
+fn a_written_budget_takes_over_only_once_a_surge_has_ended() {
+    let mut cluster = Cluster::new(json!({}));
+    cluster.deployment("web", 1);
+    assert_eq!(cluster.settle(), ["web-deployment"]);
+    cluster.pods("web", 1, &owned_by("apps/v1", "Deployment", "web"));
+    cluster.write("web", json!({}));
+    assert_eq!(cluster.settle(), ["web", "web-deployment"]);
+    cluster.namespace.set_pod("web-0", None);
+    assert_eq!(cluster.settle(), ["web"]);
+}
+
+#[test]
 fn an_edit_is_put_back_and_what_others_added_is_kept() {
     let mut cluster = guarded();
     let name = cluster.name_of("db-statefulset");
