@@ -92,14 +92,18 @@ impl Drainer {
         Ok(false)
     }
 
-    /// A refusal is an error, since kubectl does not try again.
+    /// A refusal is an error, since kubectl does not try again. One that says to try again is run again, as by a person.
     async fn delete_all(&self, node: &str) -> Result<()> {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
         for pod in Api::<Pod>::all(self.client.clone()).list(&on_node).await? {
             let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
-            match pods.delete(&pod.name_any(), &Default::default()).await {
-                Err(kube::Error::Api(status)) if status.code == 404 => {}
-                deleted => _ = deleted?,
+            loop {
+                match pods.delete(&pod.name_any(), &Default::default()).await {
+                    Err(kube::Error::Api(status)) if status.code == 429 => sleep(self.retry).await,
+                    Err(kube::Error::Api(status)) if status.code == 404 => break,
+                    Err(error) => return Err(error.into()),
+                    Ok(_) => break,
+                }
             }
         }
         Ok(())

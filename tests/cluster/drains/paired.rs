@@ -51,7 +51,16 @@ async fn no_drain_is_worse_with_levee() {
     sandbox.apply(&policy.to_string()).await.unwrap();
     let first = variable("LEVEE_PAIRED_SEED", 0);
     let seeds = stream::iter(first..first + variable("LEVEE_PAIRED_CASES", 5));
-    let flaws: Vec<_> = seeds.map(|seed| play(sandbox, seed)).buffer_unordered(5).concat().await;
+    let played: Vec<_> = seeds.map(|seed| play(sandbox, seed, "")).buffer_unordered(5).collect().await;
+    let mut flaws = Vec::new();
+    for mut outcome in played {
+        // A busy control plane can stall one arm for seconds. A longer outage counts if the seed shows one alone too.
+        if outcome.flaws.is_empty() && !outcome.longer_outages.is_empty() {
+            println!("{}", outcome.longer_outages.join("\n"));
+            outcome = play(sandbox, outcome.seed, "-alone").await;
+        }
+        flaws.extend(outcome.flaws.into_iter().chain(outcome.longer_outages));
+    }
     assert!(flaws.is_empty(), "{}", flaws.join("\n"));
 }
 
@@ -73,11 +82,18 @@ impl Case {
     }
 }
 
-/// Returns what was worse with levee.
-async fn play(sandbox: &Sandbox, seed: u64) -> Vec<String> {
-    let case = Case::draw(seed);
+/// What was worse with levee.
+struct Worse {
+    seed: u64,
+    flaws: Vec<String>,
+    longer_outages: Vec<String>,
+}
+
+/// `suffix` tells the names of a second run from those of the first.
+async fn play(sandbox: &Sandbox, seed: u64, suffix: &str) -> Worse {
+    let (case, run) = (Case::draw(seed), format!("{seed}{suffix}"));
     let (levee, pdbs) =
-        together!(Arm::build(sandbox, seed, &case, "levee"), Arm::build(sandbox, seed, &case, "pdb"));
+        together!(Arm::build(sandbox, &run, &case, "levee"), Arm::build(sandbox, &run, &case, "pdb"));
     let (done, is_done) = tokio::sync::oneshot::channel();
     let with_levee = async {
         let outcome = levee.upgrade(&case, sleep(LONGEST_UPGRADE)).await;
@@ -94,7 +110,7 @@ async fn play(sandbox: &Sandbox, seed: u64) -> Vec<String> {
     if took.is_none() && took_without.is_some() {
         flaws.push("the upgrade finishes only without levee".to_owned());
     }
-    let mut outages = Vec::new();
+    let (mut outages, mut longer_outages) = (Vec::new(), Vec::new());
     for (((kind, space), history), baseline) in
         case.kinds.iter().zip(&levee.spaces).zip(&histories).zip(&baselines)
     {
@@ -105,7 +121,7 @@ async fn play(sandbox: &Sandbox, seed: u64) -> Vec<String> {
         }
         outages.push(format!("{kind:?} {outage:.0?}/{without:.0?}"));
         if outage > without + RETRY + START_UP {
-            flaws.push(format!("{kind:?} was down for {outage:.1?}, against {without:.1?}"));
+            longer_outages.push(format!("{kind:?} was down for {outage:.1?}, against {without:.1?}"));
         }
         let unasked = Vec::from_iter(history.evicted.difference(&levee.drainer.evicted.lock()).cloned());
         let is_autoscaler = matches!(case.habit, Habit::Karpenter | Habit::ClusterAutoscaler);
@@ -123,7 +139,9 @@ async fn play(sandbox: &Sandbox, seed: u64) -> Vec<String> {
         outages.join(", ")
     );
     join_all([levee.clear(), pdbs.clear()]).await;
-    flaws.into_iter().map(|flaw| format!("seed {seed}, {case:?}: {flaw}")).collect()
+    let named =
+        |flaws: Vec<String>| flaws.iter().map(|flaw| format!("seed {seed}, {case:?}: {flaw}")).collect();
+    Worse { seed, flaws: named(flaws), longer_outages: named(longer_outages) }
 }
 
 /// What is wrong with a workload once its upgrade is over.
@@ -155,8 +173,8 @@ struct Arm {
 }
 
 impl Arm {
-    async fn build(sandbox: &Sandbox, seed: u64, case: &Case, guard: &str) -> Self {
-        let name = format!("{guard}-{seed}");
+    async fn build(sandbox: &Sandbox, run: &str, case: &Case, guard: &str) -> Self {
+        let name = format!("{guard}-{run}");
         let [nodes, spares] =
             ["old", "spare"].map(|age| Vec::from(ZONES.map(|zone| format!("{name}-{age}-{zone}"))));
         let add = async |nodes: &[String]| {

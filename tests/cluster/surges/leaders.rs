@@ -48,7 +48,13 @@ impl Victim<'_> {
         assert_eq!(app.has(1, 0).await, pods);
 
         app.drainer(Habit::ClusterAutoscaler).mark(&app.node, true).await.unwrap();
-        app.ask_in_a_drain(pod).await;
+        // An ask in the very second in which the last surge ended begins no other.
+        let is_detached = async || {
+            refused(app.evict(pod).await, 429, "replacement");
+            Ok(is_owned_by(&app.pods().get(pod).await?, "Deployment"))
+        };
+        held_by("first, so try again", &app, pod).await;
+        until("another surge", is_detached).await.unwrap();
         app.has(2, 1).await;
         let eviction = proxy.fail(write("/eviction"), 503);
         app.release_replacements();

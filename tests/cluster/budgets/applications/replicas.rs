@@ -21,8 +21,9 @@ async fn the_settings_hold_across_replicas_and_restarts() {
         twenty_evictions_against_a_gate_that_turns_red_late_admit_one(&stage.app, &pair),
         four_gangs_of_eight_lose_one_gang(space("gang-race").await, &pair),
         three_shards_lose_one_pod_each(space("shard-race").await, &pair),
-        a_deadline_overrides_a_red_gate(space("gate-deadline").await),
     );
+    // Its drain would keep room for the other scenes' pods on its node.
+    a_deadline_overrides_a_red_gate(space("gate-deadline").await).await;
     a_stale_cache_gives_a_healed_gang_no_free_pass(space("healed-gang").await, &pair).await;
     nor_while_the_other_gang_has_failed(space("failed-gang").await, &pair).await;
     a_restart_forgets_nothing(&stage, pair).await;
