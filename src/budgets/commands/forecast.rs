@@ -30,7 +30,7 @@ use serde::Serialize;
 pub(super) use self::forecaster::Forecaster;
 pub use self::ignored::Ignored;
 use self::{
-    inventory::Inventory,
+    inventory::{Inventory, Residents},
     upgrade::{Plan, Upgrade},
 };
 use super::{
@@ -224,6 +224,10 @@ pub async fn read(
     let (chosen, nodes) = choice::read_nodes(client, question, warnings).await?;
     let turns = choice::split_into_turns(&chosen, question.turns, nodes.as_ref(), warnings)?;
     let mut survey = Survey::of_budgets(client, question.namespace, warnings).await?;
+    let places_pods = nodes.is_some() && !question.assume_room;
+    // The scheduler needs the pods of every namespace, and a second list of them would take as long as the first.
+    let surveys_all_residents = places_pods && question.namespace.is_empty();
+    survey.keeps_all_details = surveys_all_residents;
     let is_chosen = |pod: &Pod| chosen.contains(&*pod.node);
     survey.read_pods(is_chosen).await?;
     survey.read_pdbs().await?;
@@ -234,9 +238,13 @@ pub async fn read(
     let Survey { snapshots, mut cluster, labels, knows_quotas, .. } = survey;
     cluster.now.wall = question.at.unwrap_or(cluster.now.wall);
     let mut inventory = None;
-    if nodes.is_some() && !question.assume_room {
-        let inventory = inventory.insert(Inventory::read(client, warnings).await?);
-        inventory.namespaces = labels;
+    if places_pods {
+        let residents = if surveys_all_residents {
+            Residents::InSnapshots
+        } else {
+            Residents::read(client, warnings).await?
+        };
+        let inventory = inventory.insert(Inventory { residents, namespaces: labels, ..Inventory::default() });
         if snapshots.values().any(|snapshot| has_claims_on(&chosen, snapshot)) {
             inventory.read_volumes(client, question.namespace, warnings).await?;
         }

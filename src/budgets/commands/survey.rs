@@ -68,6 +68,8 @@ pub struct Survey<'a> {
     pub labels: BTreeMap<String, BTreeMap<String, String>>,
     /// Whether the quotas have been read.
     pub knows_quotas: bool,
+    /// Set it before the pods are read, to keep the details of every active one.
+    pub keeps_all_details: bool,
     pub snapshots: BTreeMap<String, Snapshot>,
     pub cluster: Cluster,
 }
@@ -96,6 +98,7 @@ impl<'a> Survey<'a> {
             budgets: resource,
             labels: BTreeMap::new(),
             knows_quotas: false,
+            keeps_all_details: false,
             snapshots: BTreeMap::new(),
             cluster,
         };
@@ -126,10 +129,10 @@ impl<'a> Survey<'a> {
             };
             self.list(kind.preferred(), store).await?;
         }
-        let mut warnings = Warnings::new();
+        let (mut warnings, keeps_all_details) = (Warnings::new(), self.keeps_all_details);
         let store = |snapshot: &mut Snapshot, object: &RawValue| {
             let pod: Pod = parse(object)?;
-            if asked_about(&pod) || (pod.is_active() && !pod.is_available()) {
+            if asked_about(&pod) || (pod.is_active() && (keeps_all_details || !pod.is_available())) {
                 let whole = decode::leniently::<core::v1::Pod>(PODS, object, &mut warnings);
                 Arc::make_mut(&mut snapshot.details)
                     .insert(pod.name.clone(), whole.map(PodDetails::from).unwrap_or_default().into());

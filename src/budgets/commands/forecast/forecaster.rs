@@ -1,12 +1,16 @@
 //! Makes forecasts from what has been read, with no further I/O.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 use super::{
     Closed, Fate, Forecast, Ignored, NodesByTurn, PodForecast, Prediction, Progress,
-    inventory::Inventory,
+    inventory::{Inventory, Residents},
     kubectl,
     needs::Needs,
     nodes::NodeInfos,
@@ -40,19 +44,24 @@ impl<'a> Forecaster<'a> {
                 by_node.entry(&pod.node).or_default().push((snapshot, pod));
             }
         }
-        let (mut scheduler, not_considered) = (self.scheduler(), self.not_considered());
-        let (mut forecasts, total) = (BTreeMap::new(), turns.len());
-        for (name, drained) in turns {
-            progress(&format!("Checking drain {} of {total}", forecasts.len() + 1));
+        let (scheduler, not_considered) = (self.scheduler(), self.not_considered());
+        let (begun, total) = (AtomicUsize::new(0), turns.len());
+        let forecast_turn = |scheduler: &mut Scheduler<'a>, (name, drained): (String, BTreeSet<String>)| {
+            progress(&format!("Checking drain {} of {total}", begun.fetch_add(1, Relaxed) + 1));
             let mut pods = Vec::from_iter(
                 drained.iter().filter_map(|node| by_node.get(node.as_str())).flatten().copied(),
             );
             pods.sort_by_key(|(snapshot, pod)| (&snapshot.namespace.name, &pod.name));
             let forecast =
                 scheduler.trial(&drained, |scheduler| self.forecast(&drained, &pods, scheduler))?;
-            forecasts.insert(name, Forecast { not_considered: not_considered.clone(), ..forecast });
-        }
-        Ok(forecasts)
+            Ok((name, Forecast { not_considered: not_considered.clone(), ..forecast }))
+        };
+        // Each share of the turns needs a copy of the scheduler, so there are only a few for each core.
+        let share = total.div_ceil(rayon::current_num_threads());
+        let turns = Vec::from_iter(turns).into_par_iter().with_min_len(share / 2);
+        // Of several errors, the first by name is reported, whichever core was faster.
+        let forecasts: Vec<Result<_>> = turns.map_with(scheduler, forecast_turn).collect();
+        forecasts.into_iter().collect()
     }
 
     /// A scheduler that knows the pods as they run now.
@@ -62,8 +71,8 @@ impl<'a> Forecaster<'a> {
         };
         let (mut residents, unknown) = (Vec::new(), Needs::default());
         match &inventory.residents {
-            Some(all) => residents.extend(all.iter().map(|pod| (&*pod.node, pod.tenant()))),
-            None => {
+            Residents::Listed(all) => residents.extend(all.iter().map(|pod| (&*pod.node, pod.tenant()))),
+            Residents::InSnapshots | Residents::Hidden => {
                 for (namespace, snapshot) in self.snapshots {
                     for pod in snapshot.active_pods() {
                         let needs =
@@ -182,7 +191,7 @@ impl<'a> Forecaster<'a> {
         match &self.inventory {
             None => unknown.push("whether replacements find a node"),
             Some(inventory) => {
-                if inventory.residents.is_none() {
+                if !inventory.residents.are_known() {
                     unknown.push("free resources (you may not list all pods)");
                 }
                 if inventory.lacks_volumes {

@@ -21,14 +21,36 @@ const VOLUMES: Kind = Kind { kind: "PersistentVolume", plural: "persistentvolume
 
 #[derive(Debug, Default)]
 pub struct Inventory {
-    /// The active pods that have a node. `None` if the user may not see them all.
-    pub residents: Option<Vec<Resident>>,
+    pub residents: Residents,
     /// The labels of each namespace, by which a pod's anti-affinity can choose them.
     pub namespaces: BTreeMap<String, BTreeMap<String, String>>,
     /// For each bound claim, the nodes that can reach its volume, unless all can.
     pub volume_nodes: BTreeMap<Key, NodeSelector>,
     /// The user may not list claims or volumes.
     pub lacks_volumes: bool,
+}
+
+/// Where the active pods of all namespaces are found.
+#[derive(Debug, Default)]
+pub enum Residents {
+    /// The user may not list them, so only those in the snapshots are known.
+    #[default]
+    Hidden,
+    /// The snapshots have them all, with their details.
+    InSnapshots,
+    Listed(Vec<Resident>),
+}
+
+impl Residents {
+    pub async fn read(client: &Client, warnings: &mut Warnings) -> Result<Self> {
+        let mut residents = Vec::new();
+        let sees_all = list(client, PODS, "", warnings, |pod| residents.extend(Resident::of(pod))).await?;
+        Ok(if sees_all { Self::Listed(residents) } else { Self::Hidden })
+    }
+
+    pub fn are_known(&self) -> bool {
+        !matches!(self, Self::Hidden)
+    }
 }
 
 #[derive(Debug)]
@@ -68,13 +90,6 @@ impl Resident {
 }
 
 impl Inventory {
-    /// Reads the pods of every namespace.
-    pub async fn read(client: &Client, warnings: &mut Warnings) -> Result<Self> {
-        let mut residents = Vec::new();
-        let sees_all = list(client, PODS, "", warnings, |pod| residents.extend(Resident::of(pod))).await?;
-        Ok(Self { residents: sees_all.then_some(residents), ..Self::default() })
-    }
-
     /// Reads the claims of a namespace, and their volumes. An empty `namespace` means all.
     pub async fn read_volumes(
         &mut self,

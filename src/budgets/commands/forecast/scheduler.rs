@@ -128,7 +128,7 @@ impl<'a> Scheduler<'a> {
     pub fn new(nodes: &'a NodeInfos, inventory: &Inventory, residents: &[(&str, Tenant<'_>)]) -> Self {
         let mut scheduler = Self {
             neighbours: Neighbours::new(residents.iter().map(|(_, tenant)| *tenant), &inventory.namespaces),
-            knows_loads: inventory.residents.is_some(),
+            knows_loads: inventory.residents.are_known(),
             ..Self::default()
         };
         for (number, node) in nodes.values().enumerate() {

@@ -9,8 +9,9 @@ mod play;
 #[cfg(test)]
 mod tests;
 
-use std::{cmp::Reverse, num::NonZero, time::Duration};
+use std::{cmp::Reverse, time::Duration};
 
+use rayon::prelude::*;
 use serde::Serialize;
 
 use self::{
@@ -198,18 +199,7 @@ pub(super) fn forecast(
 
 /// Plays the scripts side by side, as far as there are cores.
 fn play_all(cast: &Cast<'_>, scripts: &[Script<'_>]) -> Vec<Outcome> {
-    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-    std::thread::scope(|scope| {
-        let shares = scripts.chunks(scripts.len().div_ceil(cores).max(1));
-        let threads = Vec::from_iter(
-            shares
-                .map(|share| scope.spawn(|| Vec::from_iter(share.iter().map(|script| play(cast, *script))))),
-        );
-        threads
-            .into_iter()
-            .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
+    scripts.par_iter().map(|script| play(cast, *script)).collect()
 }
 
 /// The least number of drains at once that is nearly as fast as any. The planned number takes `planned`.

@@ -1,7 +1,10 @@
 use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, from_value, json};
 
-use super::{super::inventory::Resident, *};
+use super::{
+    super::inventory::{Resident, Residents},
+    *,
+};
 
 fn node(name: &str, zone: &str, ready: &str, spec: Value, cpu: &str) -> (String, NodeInfo) {
     let status =
@@ -21,7 +24,7 @@ fn resident(namespace: &str, app: &str, node: &str, mut spec: Value) -> Resident
 
 fn scheduler<'a>(nodes: &'a NodeInfos, residents: &[&Resident]) -> Scheduler<'a> {
     let namespaces = [("shop".to_owned(), [("team".to_owned(), "sales".to_owned())].into())].into();
-    let inventory = Inventory { residents: Some(Vec::new()), namespaces, ..Inventory::default() };
+    let inventory = Inventory { residents: Residents::InSnapshots, namespaces, ..Inventory::default() };
     Scheduler::new(nodes, &inventory, &Vec::from_iter(residents.iter().map(|pod| (&*pod.node, pod.tenant()))))
 }
 

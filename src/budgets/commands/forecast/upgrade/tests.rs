@@ -8,7 +8,7 @@ use serde_json::{Value, from_value, json};
 
 use super::{
     super::{
-        inventory::{Inventory, Resident},
+        inventory::{Inventory, Residents},
         nodes::NodeInfos,
     },
     *,
@@ -60,7 +60,7 @@ impl Fleet {
             reach: Reach::AllBut([].into()),
             levee: None,
         };
-        let inventory = Inventory { residents: Some(Vec::new()), ..Inventory::default() };
+        let inventory = Inventory { residents: Residents::InSnapshots, ..Inventory::default() };
         Self {
             snapshot: Snapshot::new("shop"),
             cluster,
@@ -91,7 +91,6 @@ impl Fleet {
                 "status": {"phase": "Running", "conditions": [since("PodScheduled", 0), since("Ready", START_UP)]},
             });
             let whole: core::Pod = from_value(pod.clone()).unwrap();
-            self.inventory.residents.as_mut().unwrap().extend(Resident::of(whole.clone()));
             Arc::make_mut(&mut self.snapshot.details).insert(name.as_str().into(), Arc::new(whole.into()));
             self.snapshot.namespace.set_pod(&name, Some(from_value(pod).unwrap()));
         }
