@@ -15,6 +15,8 @@ use crate::budgets::{api::settings::Limit, count::Counts};
 pub struct NoRoom {
     pub shortage: Shortage,
     pub floor: u32,
+    /// How many pods beyond the workloads' size count once they are available, or their reservation has lapsed.
+    surplus: u32,
     limit: Limit,
     /// The total that an annotation sets in place of the workloads' size.
     fixed_total: Option<u32>,
@@ -37,7 +39,13 @@ pub(super) fn find(count: &Count<'_>, disruption: &Disruption) -> Option<NoRoom>
     if !disruption.is_in_service(count) || !disruption.leaves_too_few(count, counts) {
         return None;
     }
-    Some(NoRoom::new(count, Shortage::around(count, &disruption.pod), counts.floor(disruption.operation)))
+    let mut no_room =
+        NoRoom::new(count, Shortage::around(count, &disruption.pod), counts.floor(disruption.operation));
+    // Surplus pods are gone before anybody else could count on them. Their controller is the one who removes them.
+    if disruption.is_by_own_controller() && count.groups.is_none() {
+        no_room.surplus = count.active.saturating_sub(counts.size);
+    }
+    Some(no_room)
 }
 
 impl NoRoom {
@@ -46,6 +54,7 @@ impl NoRoom {
         Self {
             shortage,
             floor,
+            surplus: 0,
             limit: settings.limit,
             fixed_total: settings.total,
             is_for_a_role: count.budget.members.by_owner.iter().any(|(owner, covered)| {
@@ -88,9 +97,10 @@ impl Cause for NoRoom {
 
     fn waiting(&self) -> Waiting {
         let shortage = &self.shortage;
-        if shortage.counts.size.saturating_sub(shortage.ownerless) <= self.floor {
+        let at_most = shortage.counts.size.saturating_add(self.surplus).saturating_sub(shortage.ownerless);
+        if at_most <= self.floor {
             Waiting::Hopeless
-        } else if shortage.broken > 0 && shortage.sound() <= self.floor {
+        } else if at_most.saturating_sub(shortage.broken) <= self.floor {
             Waiting::NeedsRepair
         } else {
             Waiting::CanHelp
@@ -99,7 +109,7 @@ impl Cause for NoRoom {
 
     fn advice(&self) -> Advice {
         let shortage = &self.shortage;
-        if shortage.counts.size <= self.floor {
+        if shortage.counts.size.saturating_add(self.surplus) <= self.floor {
             return self.advice_when_too_tight();
         }
         if self.waiting() == Waiting::Hopeless {

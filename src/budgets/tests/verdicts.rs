@@ -258,3 +258,26 @@ fn only_a_budget_that_a_policy_made_is_not_to_be_edited() {
         )
     );
 }
+
+#[test]
+fn a_scale_down_behind_a_reservation_is_told_that_waiting_can_help() {
+    use crate::budgets::{checks::caller::Caller, index::kinds::REPLICA_SETS};
+    let limit = json!({"spec": {"maxUnavailable": null, "minAvailable": 2}});
+    let (mut namespace, owner) = (guarded(limit.clone()), owned_by("apps/v1", "ReplicaSet", "web"));
+    set_workload(&mut namespace, REPLICA_SETS, "web", 2, json!({}));
+    let pods = ["a", "b", "c"].map(|name| pod(name, 4, owner.clone()));
+    for pod in &pods {
+        set(&mut namespace, pod);
+    }
+    let controller = Caller::named("system:serviceaccount:kube-system:replicaset-controller");
+    let [first, second] = [&pods[0], &pods[1]]
+        .map(|pod| Disruption::new(Operation::Delete, pod.reduce()).by(controller.clone()));
+    assert_eq!(cause(&mut namespace, 0, &second), "admitted");
+    // If the first delete never lands, its reservation lapses and the second has room again.
+    store(&mut namespace, view(0), &limit, Some(&first));
+    let said = refusal(&mut namespace, view(1), &second).unwrap().to_string();
+    assert!(said.contains("Waiting can help: it is waiting for a ("), "{said}");
+    // Nobody else can count on the surplus pod.
+    let said = refusal(&mut namespace, view(1), &eviction(&pods[1])).unwrap().to_string();
+    assert!(said.contains("Waiting will not help: scale the workload up"), "{said}");
+}
