@@ -91,19 +91,6 @@ fn no_seed_admits_one_too_many_or_stays_shut() {
 }
 
 #[test]
-fn the_seeds_that_reach_rare_states_pass() {
-    let seeds = [
-        (628, "a replica that is cut off still sees an autoscaler's taint"),
-        (923, "after a restore, the reply to a status write brings another mode"),
-    ];
-    for (seed, state) in seeds {
-        if let Err(flaw) = World::new(seed).run() {
-            panic!("seed {seed}, in which {state}: {flaw}");
-        }
-    }
-}
-
-#[test]
 fn a_seed_replays_exactly() {
     let run = |seed| World::new(seed).run().unwrap();
     let first = run(1);

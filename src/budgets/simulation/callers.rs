@@ -186,9 +186,10 @@ impl World {
             return;
         }
         if !is_admitted {
-            self.oracles[namespace].refused(asked, knowledge.arrived);
             if !knowledge.is_untroubled && self.now > knowledge.arrived {
                 self.oracles[namespace].failed(asked, knowledge.arrived);
+            } else {
+                self.oracles[namespace].refused(asked, knowledge.arrived);
             }
             if *action == Action::Evict {
                 self.oracles[namespace].wishes.asked(asked, *caller, self.now);

@@ -1,5 +1,6 @@
 //! Drains that are played step by step, with no fault, to pin down times that a real cluster would take hours for.
 
+mod outdated;
 mod schedules;
 mod tenants;
 
@@ -385,5 +386,26 @@ fn drains_that_begin_as_their_cordons_lose_their_places_still_take_turns() {
         world.keep_asking(Drainer::Person, &Vec::from_iter(&pods), 15 * SECOND);
         let [first, second, third, fourth] = pods.each_ref().map(|pod| world.is_still_active(pod));
         assert!(first == third && second == fourth && first != second, "{wait}");
+    }
+}
+
+#[test]
+fn at_the_end_of_a_run_only_a_rollout_that_a_shut_budget_by_role_holds_gets_a_persons_help() {
+    let cases = [
+        (Choice::Replicas(0), SHUT, 1, true),
+        (Choice::Replicas(0), ONE, 1, false),
+        (Choice::Replicas(0), SHUT, 2, false),
+        (Choice::App(0), SHUT, 1, false),
+    ];
+    for (choice, limit, size, is_helped) in cases {
+        let (mut world, old) = one_app(Shape::Deployment, size, plain(ONE));
+        world.roll(0, 0, false);
+        let new = Pod { name: "new".into(), revision: old.revision + 1, is_primary: true, ..old.clone() };
+        let namespace = &mut world.cluster[0];
+        namespace.budgets.get_mut("budget0").unwrap().rules = Rules::new(choice, limit);
+        namespace.pods.get_mut(&old.name).unwrap().is_primary = false;
+        namespace.pods.insert(new.name.clone(), new);
+        world.release_last_of_role(0);
+        assert_eq!(world.is_still_active(&old), !is_helped, "{choice:?} {limit:?} {size}");
     }
 }
