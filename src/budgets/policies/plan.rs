@@ -185,9 +185,9 @@ impl Assignment<'_> {
         })
     }
 
-    fn decisions_under(&self, target: Option<&Target>) -> Vec<&Decision<'_>> {
+    fn decisions_under(&self, target: Option<&Target>) -> Vec<(&Workload<'_>, &Decision<'_>)> {
         let covered = target.into_iter().flat_map(|target| self.workloads.under(target));
-        covered.map(|(position, _)| &self.decisions[position]).collect()
+        covered.map(|(position, workload)| (workload, &self.decisions[position])).collect()
     }
 
     /// Whether a generated budget is not wanted, and has handed over all that it did.
@@ -196,18 +196,18 @@ impl Assignment<'_> {
         if self.wanted.contains_key(name) || deletion_timestamp.is_some() || !self.may_change(budget) {
             return false;
         }
-        let decisions = self.decisions_under(budget.settings.target.as_ref());
+        let covered = self.decisions_under(budget.settings.target.as_ref());
+        let decisions = Vec::from_iter(covered.iter().map(|(_, decision)| *decision));
         let Author::Policy(author) = budget.author(self.policies) else {
             // Its policy is deleted, so it has only to wait for the budgets of another.
             return decisions.iter().all(|decision| self.is_guarded(decision));
         };
         // A written budget may cover just the replacement. Without this one the surge would end, take the
         // replacement with it, and begin again.
-        let mut covered = budget.settings.target.iter().flat_map(|target| self.workloads.under(target));
-        let awaits_surge = |(position, workload): (usize, &Workload<'_>)| {
-            workload.is_surging && matches!(self.decisions[position].fate, Fate::Overridden)
+        let awaits_surge = |(workload, decision): &(&Workload<'_>, &Decision<'_>)| {
+            workload.is_surging && matches!(decision.fate, Fate::Overridden)
         };
-        if covered.any(awaits_surge) {
+        if covered.iter().any(awaits_surge) {
             return false;
         }
         // Nothing but this budget may know of a workload or a label's value whose pods are all gone.
@@ -247,7 +247,10 @@ impl Handover {
         let leaving = snapshot.budgets.iter_mut().find(|budget| budget.metadata.name == name);
         let former = leaving.and_then(|budget| std::mem::replace(&mut budget.settings.target, target));
         let assignment = Assignment::new(&snapshot, policies);
-        let successors = assignment.decisions_under(former.as_ref()).into_iter().flat_map(|d| &d.budgets);
+        let successors = assignment
+            .decisions_under(former.as_ref())
+            .into_iter()
+            .flat_map(|(_, decision)| &decision.budgets);
         let successors: BTreeSet<_> = successors.filter(|successor| *successor != name).cloned().collect();
         let step = |wanted: &Wanted<'_>| {
             let existing = snapshot.budget(&wanted.name);

@@ -234,16 +234,17 @@ impl Ask {
             }
             return record;
         }
+        let recorded = pod.waiting_eviction();
         record.notes.red_gate = self.is_by_red_gate;
         // The ask may have been remembered from before the drain began.
         let is_of_drain = drain.is_on() && !drain.is_after(self.time);
         if is_of_drain {
             record.notes.place = view.place_of(&pod.node);
             // A taint that may be long gone would keep the record for an hour.
-            let is_noted = pod.waiting_eviction().is_some_and(|recorded| recorded.notes.autoscaler);
+            let is_noted = recorded.is_some_and(|recorded| recorded.notes.autoscaler);
             record.notes.autoscaler = drain.autoscaler.is_some() && (is_noted || !view.stale);
         }
-        let Some(recorded) = pod.waiting_eviction() else { return record };
+        let Some(recorded) = recorded else { return record };
         if !is_of_drain {
             let asked_at = View { now: Now { wall: self.time, ..view.now }, ..*view };
             record.since = recorded.since;

@@ -248,8 +248,8 @@ pub struct Answer {
 /// What the log and the audit log say of an admitted disruption, besides who asked for what.
 pub struct Trail {
     pub node: Box<str>,
-    /// The budgets that have reserved for it, each with the room that it has left.
-    pub budgets: Vec<(String, u32)>,
+    /// By the name of each budget that has reserved for it, the room that is left.
+    pub budgets: BTreeMap<String, u32>,
     /// What let it pass beyond a limit, in one word.
     pub forced_by: Option<&'static str>,
 }

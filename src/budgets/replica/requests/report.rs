@@ -47,11 +47,10 @@ pub fn conclude(request: &Request, outcome: Outcome, cache: &Cache, out: &mut Ou
 
 fn on_admitted(request: &Request, disruption: &Disruption, cache: &Cache, out: &mut Outbox) -> Trail {
     let Disruption { pod, caller, .. } = disruption;
-    let mut trail = Trail { node: pod.node.clone(), budgets: Vec::new(), forced_by: None };
+    let mut trail = Trail { node: pod.node.clone(), budgets: BTreeMap::new(), forced_by: None };
     for hold in &request.holds {
-        // A request that was judged again holds a budget twice.
-        trail.budgets.retain(|(name, _)| *name != hold.budget.name);
-        trail.budgets.push((hold.budget.name.clone(), hold.room));
+        // A request that was judged again holds a budget twice, and the later room counts.
+        trail.budgets.insert(hold.budget.name.clone(), hold.room);
         if hold.is_forced
             && let Some(budget) = cache.budget(&hold.budget)
         {
