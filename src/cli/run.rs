@@ -82,6 +82,8 @@ pub struct Run {
 
 impl Run {
     pub async fn execute(self) -> anyhow::Result<()> {
+        // By default the allocator keeps freed pages for some seconds, and the lists at start-up pile up in them.
+        mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
         let _logs = logging::start(self.log_format)?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
